@@ -1,0 +1,33 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+RUST := Cargo.toml Cargo.lock $(shell find rust -name '*.rs' -o -name Cargo.toml)
+EXTRAS := anndata,dask,gpu,tsne,umap
+
+.PHONY: demo test lint
+
+demo: $(VENV)/.built
+	$(BIN)/cytarium demo --out demo --overwrite
+
+test: $(VENV)/.dev $(VENV)/.built
+	cargo test --locked -p cytarium-core
+	$(BIN)/pytest
+
+lint: $(VENV)/.dev $(VENV)/.built
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	cargo fmt --all --check
+	PYO3_PYTHON=$(abspath $(BIN)/python) cargo clippy --locked --workspace --all-targets -- -D warnings
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet 'pip>=25.1'
+
+$(VENV)/.built: pyproject.toml $(RUST) | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --group dev --editable '.[$(EXTRAS)]'
+	touch $@ $(VENV)/.built

@@ -1,0 +1,28 @@
+"""From FCS files to a picture of every cell, named cell types and tested differences."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from cytarium._base.model import load
+from cytarium._base.runtime import set_threads, threads
+from cytarium._core import version as __version__
+
+if TYPE_CHECKING:
+    pass
+
+# Each public name and its home, imported on first use so that `import cytarium` stays quick.
+_HOMES: dict[str, str] = {}
+
+__all__ = ["__version__", "load", "set_threads", "threads"]
+__all__ += _HOMES
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'cytarium' has no attribute {name!r}")
+    home = import_module(f"cytarium.{_HOMES[name]}")
+    return home if _HOMES[name] == name else getattr(home, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,136 @@
+"""The marker columns of a frame or an array, as float32 batches for the kernels."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
+from typing import Any, TypeAlias
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from cytarium._base.checks import listing, require_columns
+
+Floats: TypeAlias = NDArray[np.float32]
+Frame: TypeAlias = pl.DataFrame | pl.LazyFrame
+Data: TypeAlias = Frame | NDArray[Any]
+Markers: TypeAlias = str | Iterable[str] | pl.Expr
+
+MAX_MARKERS = 512
+
+# A batch is copied only if it is not float32 or spans chunks. This bounds the copy.
+_BATCH_VALUES = 1 << 22
+# A chunk of this many rows repays a kernel call of its own, which saves that copy.
+_WORTHWHILE_ROWS = 1 << 14
+
+
+def marker_names(data: Data, markers: Markers | None) -> tuple[str, ...]:
+    """Resolve names or a polars selector. An array's columns are named "0", "1", ... by default."""
+    if isinstance(markers, str):
+        markers = [markers]
+    if not isinstance(data, Frame):
+        if isinstance(markers, pl.Expr):
+            raise ValueError("An array has no column names to select from. Give a list of names.")
+        names = tuple(map(str, range(_matrix(data).shape[1]) if markers is None else markers))
+    elif markers is None:
+        raise ValueError(
+            "`markers` is required for a frame, so that columns such as Time are never used by "
+            f"accident. Choose from {listing(data.collect_schema(), 60)}."
+        )
+    elif isinstance(markers, pl.Expr):
+        names = pl.selectors.expand_selector(data.collect_schema(), markers, strict=False)
+    else:
+        names = tuple(markers)
+    if not 1 <= len(names) <= MAX_MARKERS:
+        raise ValueError(f"There must be 1 to {MAX_MARKERS} markers, not {len(names):,}.")
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"`markers` names {listing(repeated)} more than once.")
+    require_markers(data, names)
+    return names
+
+
+def require_markers(data: Data, markers: Sequence[str]) -> None:
+    """Raise a ValueError unless `data` has a numeric column for each marker."""
+    if not isinstance(data, Frame):
+        if (width := _matrix(data).shape[1]) != len(markers):
+            raise ValueError(
+                f"The array has {width} columns for {len(markers)} markers: {listing(markers)}."
+            )
+        return
+    schema = data.collect_schema()
+    require_columns(markers, schema, "marker")
+    for name in markers:
+        if not schema[name].is_numeric():
+            raise ValueError(
+                f"Marker {name!r} holds {schema[name]}, not numbers. Cast it, or leave it out."
+            )
+
+
+def _matrix(data: object) -> NDArray[Any]:
+    if not isinstance(data, np.ndarray):
+        kind = f"{type(data).__module__.partition('.')[0]}.{type(data).__name__}"
+        raise ValueError(
+            f"`data` must be a polars frame or a 2-D NumPy array, not a {kind}. "
+            "Convert it with `polars.DataFrame(data)` or `numpy.asarray(data)`."
+        )
+    if data.ndim != 2 or data.dtype.kind not in "fiu":
+        raise ValueError(
+            "An array must hold real numbers, with a row per cell and a column per marker; "
+            f"this one has shape {data.shape} and type {data.dtype}."
+        )
+    return data
+
+
+class Cells:
+    """The named markers of an eager frame or an array."""
+
+    def __init__(self, data: pl.DataFrame | NDArray[Any], markers: Sequence[str]) -> None:
+        require_markers(data, markers)
+        self.data = data
+        self.markers = markers
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def batches(self) -> Iterator[tuple[slice, list[Floats]]]:
+        """Yield runs of rows, each with one float32 array per marker. A null reads as NaN."""
+        if isinstance(self.data, np.ndarray):
+            for rows in self._runs([len(self)]):
+                block = self.data[rows]
+                with np.errstate(over="ignore"):
+                    block = np.ma.filled(block.astype(np.float32, copy=False), np.nan)
+                yield rows, list(np.require(block, requirements="A").T)
+            return
+        columns = [self.data.get_column(name) for name in self.markers]
+        for rows in self._runs(columns[0].chunk_lengths()):
+            yield rows, [_floats(column, rows) for column in columns]
+
+    def _runs(self, chunks: list[int]) -> Iterator[slice]:
+        most = _BATCH_VALUES // max(len(self.markers), 8)
+        start = 0
+        for end in accumulate(chunks):
+            while end - start >= (1 if end == len(self) else min(most, _WORTHWHILE_ROWS)):
+                stop = min(end, start + most)
+                yield slice(start, stop)
+                start = stop
+
+    def not_finite(self, where: str = "") -> ValueError:
+        """Return the error that names each marker with a null, NaN or infinite value."""
+        counts = np.zeros(len(self.markers), np.int64)
+        for _, columns in self.batches():
+            counts += [np.count_nonzero(~np.isfinite(column)) for column in columns]
+        found = ", ".join(
+            f"{name!r} in {count:,} of {len(self):,} rows"
+            for name, count in zip(self.markers, counts, strict=True)
+            if count
+        )
+        return ValueError(
+            f"Some values{where} are null, NaN, infinite or beyond float32: {found}. "
+            "Drop those rows, or fill them in."
+        )
+
+
+def _floats(column: pl.Series, rows: slice) -> Floats:
+    if rows.stop - rows.start < len(column):
+        column = column.slice(rows.start, rows.stop - rows.start)
+    return (column if column.dtype == pl.Float32 else column.cast(pl.Float32)).to_numpy()

@@ -1,0 +1,57 @@
+"""Checks of arguments, with messages that name the argument, the value and the fix."""
+
+import difflib
+import math
+from collections.abc import Collection, Iterable
+from numbers import Integral, Real
+
+
+def whole(name: str, value: object, low: int, high: int | None = None) -> int:
+    """Return `value` if it is an integer from `low` to `high`."""
+    if isinstance(value, Integral) and not isinstance(value, bool):
+        number = int(value)
+        if low <= number and (high is None or number <= high):
+            return number
+    span = f"of at least {low:,}" if high is None else f"from {low:,} to {high:,}"
+    raise ValueError(f"`{name}` must be a whole number {span}, not {value!r}.")
+
+
+def real(name: str, value: object, low: float, high: float = math.inf) -> float:
+    """Return `value` if it is a finite number from `low` to `high`."""
+    if isinstance(value, Real) and math.isfinite(value) and low <= float(value) <= high:
+        return float(value)
+    span = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
+    raise ValueError(f"`{name}` must be a finite number {span}, not {value!r}.")
+
+
+def valid_seed(seed: object) -> int:
+    """Return `seed` if the random generators accept it."""
+    return whole("seed", seed, 0, 2**64 - 1)
+
+
+def one_of(name: str, value: object, choices: Collection[str]) -> str:
+    """Return `value` if it is among `choices`."""
+    if isinstance(value, str) and value in choices:
+        return value
+    raise ValueError(f"`{name}` must be one of {listing(choices)}, not {value!r}.")
+
+
+def listing(items: Iterable[object], most: int = 12) -> str:
+    """Quote `items` for a message, cut short after `most`."""
+    quoted = [repr(item) for item in items]
+    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def closest(name: str, known: Iterable[str]) -> list[str]:
+    """Return up to three of `known` that look most like `name`."""
+    folded = {candidate.casefold(): candidate for candidate in known}
+    return [folded[near] for near in difflib.get_close_matches(name.casefold(), folded, 3, 0.5)]
+
+
+def require_columns(wanted: Iterable[str], present: Collection[str], role: str = "column") -> None:
+    """Raise a ValueError that names each of `wanted` that is not in `present`."""
+    if missing := [name for name in wanted if name not in present]:
+        near = dict.fromkeys(near for name in missing for near in closest(str(name), present))
+        hint = f"The closest are {listing(near)}." if near else f"It has {listing(present, 60)}."
+        raise ValueError(f"The data has no {role} {listing(missing)}. {hint}")

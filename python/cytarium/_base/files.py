@@ -1,0 +1,25 @@
+"""Writing files so that a reader never meets half of one."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeAlias
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+@contextmanager
+def atomic(path: PathLike) -> Iterator[Path]:
+    """Yield a hidden path to write to, which replaces `path` only if the block succeeds."""
+    target = Path(path).expanduser().resolve()
+    if not target.parent.is_dir():
+        raise ValueError(f"Cannot write {path}: the folder {target.parent} does not exist.")
+    if target.is_dir():
+        raise ValueError(f"Cannot write {path}: it is a folder. Give a file name.")
+    draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}.partial")
+    try:
+        yield draft
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

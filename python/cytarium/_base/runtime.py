@@ -1,0 +1,32 @@
+"""Threads and optional dependencies."""
+
+from importlib import import_module
+from types import ModuleType
+
+from cytarium import _core
+from cytarium._base.checks import whole
+
+
+def set_threads(count: int | None) -> None:
+    """Run the kernels on `count` threads from now on; None restores the default.
+
+    The default is `POLARS_MAX_THREADS` where that is set, and otherwise one thread per core.
+    Results do not depend on the number of threads.
+    """
+    _core.set_threads(None if count is None else whole("count", count, 1, 1024))
+
+
+def threads() -> int:
+    """Return the number of threads that the kernels run on."""
+    return int(_core.threads())
+
+
+def optional(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or raise an ImportError that names its extra."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise ImportError(
+            f"This needs `{module}`, which comes with cytarium's `{extra}` extra. "
+            f"In a clone of cytarium, run: pip install '.[{extra}]'"
+        ) from error

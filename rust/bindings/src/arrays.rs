@@ -1,0 +1,14 @@
+//! Borrowing NumPy arrays for the kernels.
+
+use cytarium_core::Columns;
+use numpy::PyReadonlyArray1;
+use pyo3::prelude::*;
+
+use crate::errors::to_python;
+
+/// One float32 array per marker, as `Cells.batches` yields them.
+pub type PyColumns<'py> = Vec<PyReadonlyArray1<'py, f32>>;
+
+pub fn columns<'a>(arrays: &'a PyColumns<'_>) -> PyResult<Columns<'a>> {
+    Columns::new(arrays.iter().map(|array| array.as_array()).collect()).map_err(to_python)
+}

@@ -1,0 +1,19 @@
+//! `cytarium._core`: arrays in, arrays out. Each topic is a submodule with its own file.
+
+mod arrays;
+mod errors;
+mod runtime;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+mod _core {
+    #[pymodule_export]
+    use crate::errors::NotFinite;
+    #[pymodule_export]
+    use crate::runtime::{set_threads, threads};
+
+    #[pymodule_export]
+    #[allow(non_upper_case_globals)]
+    const version: &str = env!("CARGO_PKG_VERSION");
+}

@@ -1,0 +1,57 @@
+//! A borrowed batch of cells, one view per marker.
+
+use ndarray::{ArrayView1, ArrayViewMut1, s};
+
+use crate::{Error, Result, require};
+
+/// Equally long marker columns. A column may be strided, as those of a row-major matrix are.
+#[derive(Debug, Clone)]
+pub struct Columns<'a>(Vec<ArrayView1<'a, f32>>);
+
+impl<'a> Columns<'a> {
+    /// # Errors
+    /// [`Error::Invalid`] unless there is a column and all have one length.
+    pub fn new(columns: Vec<ArrayView1<'a, f32>>) -> Result<Self> {
+        require!(!columns.is_empty(), "there are no markers");
+        let cells = columns[0].len();
+        require!(
+            columns.iter().all(|column| column.len() == cells),
+            "the marker columns differ in length"
+        );
+        Ok(Self(columns))
+    }
+
+    pub fn cells(&self) -> usize {
+        self.0[0].len()
+    }
+
+    pub fn markers(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn column(&self, marker: usize) -> ArrayView1<'a, f32> {
+        self.0[marker]
+    }
+
+    /// Copies one marker's values for the cells from `start` on, until `out` is full.
+    ///
+    /// # Errors
+    /// [`Error::NotFinite`] if one of them is NaN or infinite.
+    #[inline(always)]
+    pub fn read(&self, marker: usize, start: usize, out: &mut [f32]) -> Result<()> {
+        let column = &self.0[marker];
+        match column.as_slice() {
+            Some(values) => out.copy_from_slice(&values[start..start + out.len()]),
+            None => {
+                let values = column.slice(s![start..start + out.len()]);
+                ArrayViewMut1::from(&mut *out).assign(&values);
+            }
+        }
+        // A fold has no early exit, so it vectorizes.
+        if out.iter().fold(true, |all, x| all & x.is_finite()) {
+            Ok(())
+        } else {
+            Err(Error::NotFinite)
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! The numerical kernels of cytarium, free of Python.
+//!
+//! Kernels run on the current rayon pool. They split work into fixed pieces, merge the pieces in
+//! order and key random streams by piece, so their results have the same bits at any thread count.
+
+mod columns;
+mod control;
+mod error;
+mod random;
+
+pub use columns::Columns;
+pub use control::Control;
+pub use error::{Error, Result};
+pub use random::{Stream, stream};
