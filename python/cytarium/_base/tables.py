@@ -1,0 +1,205 @@
+"""Small tables that people make: sample sheets, panels, marker tables and matrices."""
+
+import csv
+import io
+import math
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median_high
+from typing import TypeAlias
+
+import polars as pl
+
+from cytarium._base.checks import listing
+from cytarium._base.files import PathLike
+from cytarium._base.names import fold
+
+TableLike: TypeAlias = PathLike | pl.DataFrame
+Row: TypeAlias = tuple[int, list[str]]
+"""A row's number, as a spreadsheet shows it, and its cells."""
+
+MAX_BYTES = 50_000_000
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+# A header is looked for in this many rows, and a separator in this many characters.
+_HEAD_ROWS, _HEAD_CHARACTERS = 30, 1 << 16
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\x1a"))
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table whose every value is text, with no space around it. An empty cell is ""."""
+
+    source: str
+    """What to call the table in a message, such as "the panel panel.csv"."""
+    columns: tuple[str, ...]
+    """Distinct names. Only the first may be empty."""
+    rows: tuple[tuple[str, ...], ...]
+    numbers: tuple[int, ...]
+    """Each row's number, as a spreadsheet shows it. A frame's rows count from 1."""
+
+    def find(self, *names: str) -> str | None:
+        """Return the column for the first of `names` present, in any case or spacing."""
+        found = (column for name in names for column in self.columns if fold(column) == fold(name))
+        return next(found, None)
+
+    def values(self, column: str | None) -> list[str]:
+        """Return a column's values; None, as `find` gives it, stands for an empty column."""
+        if column is None:
+            return [""] * len(self.rows)
+        index = self.columns.index(column)
+        return [row[index] for row in self.rows]
+
+    def where(self, row: int) -> str:
+        """Name `rows[row]` for a message: "row 3 of the panel panel.csv"."""
+        return f"row {self.numbers[row]} of {self.source}"
+
+    def number(self, row: int, column: str) -> float:
+        """Read one cell as a finite number, with a decimal point or an unambiguous comma."""
+        text = self.rows[row][self.columns.index(column)]
+        plain = re.sub(r"\s", "", text).replace("\u2212", "-")
+        problem = "which is not a number"
+        if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", plain):
+            problem = "where the comma could mark thousands or decimals; write it without one"
+        elif re.fullmatch(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", plain):
+            value = float(plain.replace(",", "."))
+            if math.isfinite(value):
+                return value
+        raise ValueError(f"In {self.where(row)}, {column!r} is {text!r}, {problem}.")
+
+
+def read_table(table: TableLike, kind: str = "table", *, expect: Collection[str] = ()) -> Table:
+    """Read a CSV, TSV or Excel file, or take a frame.
+
+    Empty rows and columns, titles above the header and repeats of the header are dropped.
+    `kind` names the table in messages. A row that holds one of the column names in `expect` is
+    the header; it also picks the sheet of a workbook, which is otherwise the first one used.
+    """
+    if isinstance(table, pl.DataFrame):
+        cells = [[_text(value) for value in row] for row in [table.columns, *table.rows()]]
+        return _shape(f"the {kind}", [row for row in enumerate(cells) if any(row[1])])
+    if not isinstance(table, str) and not hasattr(table, "__fspath__"):
+        raise ValueError(
+            f"The {kind} must be a path or a polars DataFrame, not a {type(table).__name__}."
+        )
+    path, source = Path(table).expanduser(), f"the {kind} {table}"
+    if not path.is_file():
+        raise ValueError(f"Cannot read {source}: there is no such file.")
+    if path.stat().st_size > MAX_BYTES:
+        raise ValueError(f"Cannot read {source}: it is over {MAX_BYTES // 10**6} MB.")
+    if path.suffix.lower() in WORKBOOKS:
+        sheets = [rows for rows in _sheets(path, source) if rows]
+        named = (rows for rows in sheets if _expected(rows, expect) is not None)
+        rows = next(named, sheets[0] if sheets else [])
+    else:
+        rows = split_text(decode(path.read_bytes(), source), source)[1]
+    return _shape(source, rows[header_index(rows, expect) :])
+
+
+def decode(content: bytes, source: str) -> str:
+    """Return the text of a file in one of the encodings that spreadsheets write."""
+    from charset_normalizer import from_bytes
+
+    readings = from_bytes(content, cp_isolation=_ENCODINGS, threshold=math.inf)
+    text = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
+    if text is None or "\0" in str(text):
+        raise ValueError(f"Cannot read {source}: it is not text. Save it as CSV UTF-8 or .xlsx.")
+    return str(text)
+
+
+def split_text(text: str, source: str) -> tuple[str, list[Row]]:
+    """Return the separator, which splits the most rows into one width, and the rows in use."""
+
+    def split(part: str, separator: str) -> list[Row]:
+        reader = csv.reader(io.StringIO(part, None), delimiter=separator, skipinitialspace=True)
+        rows = enumerate(([_text(cell) for cell in row] for row in reader), 1)
+        return [row for row in rows if any(row[1])]
+
+    def fit(separator: str) -> tuple[int, int]:
+        widths = Counter(len(cells) for _, cells in split(text[:_HEAD_CHARACTERS], separator))
+        return max(((rows, width) for width, rows in widths.items() if width > 1), default=(0, 0))
+
+    try:
+        separator = max("\t;,|", key=fit)
+        rows = split(text, separator)
+    except csv.Error as error:
+        raise ValueError(f"Cannot read {source}: {error}. Look for an unclosed quote.") from error
+    return separator, [row for row in rows if not re.fullmatch("sep=.?", "".join(row[1]))]
+
+
+def header_index(rows: list[Row], expect: Collection[str] = ()) -> int:
+    """Return the index of the first row that is not a title or a note above the table."""
+    if (found := _expected(rows, expect)) is not None:
+        return found
+    filled = [sum(map(bool, cells)) for _, cells in rows[: 4 * _HEAD_ROWS]]
+    for index, (_, cells) in enumerate(rows[: min(len(rows) - 1, _HEAD_ROWS)]):
+        below = median_high(filled[index + 1 :])
+        # The corner above a column of row names is often left empty.
+        corner = _indent(cells) > _indent(rows[index + 1][1])
+        note = cells[0].startswith("# ") or filled[index] + corner < min(below, 3)
+        if not note:
+            return index
+    return 0
+
+
+def _expected(rows: list[Row], expect: Collection[str]) -> int | None:
+    wanted = set(map(fold, expect))
+    hits = [len(wanted.intersection(map(fold, cells))) for _, cells in rows[:_HEAD_ROWS]]
+    found = [index for index, count in enumerate(hits) if count]
+    # A title such as "Samples" or "File: x.csv" holds an expected name too, but is narrower.
+    return max(found, key=lambda index: sum(map(bool, rows[index][1])), default=None)
+
+
+def _indent(cells: list[str]) -> int:
+    return next(index for index, cell in enumerate(cells) if cell)
+
+
+def _text(value: object) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return str(value).translate(_INVISIBLE).replace("\xa0", " ").strip()
+
+
+def _sheets(path: Path, source: str) -> Iterator[list[Row]]:
+    import fastexcel
+
+    try:
+        book = fastexcel.read_excel(path)
+        for name in book.sheet_names:
+            sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
+            if sheet.visible == "visible" and sheet.width:
+                cells = [
+                    [_text(cell).removesuffix(" 00:00:00") for cell in row]
+                    for row in sheet.to_polars().rows()
+                ]
+                yield [row for row in enumerate(cells, 1) if any(row[1])]
+    except fastexcel.FastExcelError as error:
+        cause = str(error).splitlines()[0]
+        raise ValueError(f"Cannot read {source} as a workbook ({cause}).") from error
+
+
+def _shape(source: str, rows: list[Row]) -> Table:
+    """Make a table of a header and the rows under it."""
+    header = rows[0][1] if rows else []
+    body = [row for row in rows[1:] if row[1] != header]
+    if not body:
+        raise ValueError(f"Cannot use {source}: it needs a header and at least one row under it.")
+    if all(len(cells) == len(header) + 1 for _, cells in body) and any(c[-1] for _, c in body):
+        header = ["", *header]  # R writes no field above the row names.
+    used = sorted({i for _, cells in [(0, header), *body] for i, cell in enumerate(cells) if cell})
+    names = {index: header[index] if index < len(header) else "" for index in used}
+    if nameless := [index for index in used[1:] if not names[index]]:
+        number, cell = next((n, c[i]) for n, c in body for i in nameless if i < len(c) and c[i])
+        raise ValueError(
+            f"In row {number} of {source}, {cell!r} is in a column with no name. Name or delete "
+            "that column, or put quotes around a value that holds the separator."
+        )
+    if repeated := [name for name, count in Counter(names.values()).items() if count > 1]:
+        raise ValueError(f"In {source}, several columns are named {listing(repeated)}. Keep one.")
+    values = tuple(tuple(cells[i] if i < len(cells) else "" for i in used) for _, cells in body)
+    return Table(source, tuple(names.values()), values, tuple(number for number, _ in body))

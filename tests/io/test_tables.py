@@ -1,0 +1,106 @@
+import polars as pl
+import pytest
+import xlsxwriter
+
+from cytarium._base.names import match_names, without_metal
+from cytarium._base.tables import read_table
+
+CLEAN = "file,id,note\na.fcs,007,Müller\nb.fcs,1.50,\n"
+
+
+def saved(tmp_path, text, encoding="utf-8"):
+    path = tmp_path / "table.csv"
+    path.write_bytes(text.encode(encoding))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        *((CLEAN, encoding) for encoding in ["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+        *((CLEAN.replace(",", separator), "utf-8") for separator in [";", "\t", "|", " , "]),
+        *((CLEAN.replace("\n", end), "utf-8") for end in ["\r\n", "\r", ",,\n", "\n,,\n"]),
+        ("sep=;\n" + CLEAN.replace(",", ";"), "utf-8"),
+        ("Our study,,\nSaved on,Monday,\n\n" + CLEAN, "utf-8"),
+        ("# made by hand, on a Monday, twice\n" + CLEAN, "utf-8"),
+        ("".join(f",{line}\n" for line in ["Title", *CLEAN.splitlines()]), "utf-8"),
+        (CLEAN.replace("b.fcs", "file,id,note\nb.fcs"), "utf-8"),
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text, encoding):
+    table = read_table(saved(tmp_path, text, encoding))
+    assert table.columns == ("file", "id", "note")
+    assert table.rows == (("a.fcs", "007", "Müller"), ("b.fcs", "1.50", ""))
+
+
+@pytest.mark.parametrize("text", [",CD3\nT,1\nB,-1\n", "Types\n,CD3\nT,1\nB,-1\n"])
+def test_the_corner_may_be_empty(tmp_path, text):
+    table = read_table(saved(tmp_path, text))
+    assert (table.columns, table.rows) == (("", "CD3"), (("T", "1"), ("B", "-1")))
+
+
+def test_row_names_as_r_writes_them(tmp_path):
+    table = read_table(saved(tmp_path, "CD3\tCD4\tCD8\nT\t1\t\t1\nB\t-1\t1\t\n"))
+    assert table.columns == ("", "CD3", "CD4", "CD8")
+
+
+def test_a_workbook_keeps_text_and_row_numbers(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "book.xlsx") as book:
+        book.add_worksheet().write(0, 0, "Notes")
+        sheet = book.add_worksheet()
+        for index, row in [(1, ["Title"]), (3, ["File", "id", "n"]), (5, ["a", "007", 3])]:
+            sheet.write_row(index, 1, row)
+    table = read_table(tmp_path / "book.xlsx", "sheet", expect=["file"])
+    assert (table.find("file"), table.rows, table.numbers) == ("File", (("a", "007", "3"),), (6,))
+
+
+def test_a_frame_becomes_text():
+    table = read_table(pl.DataFrame({"type": ["T", " B"], "CD3": [1.0, None]}))
+    assert table.rows == (("T", "1"), ("B", ""))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "needs a header"),
+        ("a,b\n", "needs a header"),
+        ("a,a\n1,2\n", "several columns are named 'a'"),
+        ("a,b\n1,2\n\n3,4,5\n6,7\n", "row 4 .* '5' is in a column with no name"),
+        ("a\0\1\2\0", "not text"),
+    ],
+)
+def test_a_broken_table_is_refused(tmp_path, text, message):
+    with pytest.raises(ValueError, match=message):
+        read_table(saved(tmp_path, text))
+
+
+def test_numbers_take_a_decimal_comma_unless_it_is_ambiguous(tmp_path):
+    table = read_table(saved(tmp_path, "a;b\nx;1,5\ny;\u22122e1\nz;1,500\nw;inf\n"))
+    assert [table.number(row, "b") for row in (0, 1)] == [1.5, -20]
+    with pytest.raises(ValueError, match=r"row 4 .* thousands"):
+        table.number(2, "b")
+    with pytest.raises(ValueError, match="not a number"):
+        table.number(3, "b")
+
+
+@pytest.mark.parametrize(
+    "name", ["cd-19", "142Nd_CD19", "Nd142Di_CD19", "CD19_142Nd", "CD19(Nd142)Dd", "142-CD19"]
+)
+def test_spellings_of_a_marker_match(name):
+    assert match_names(["CD19"], ["CD1", "CD19a", name]) == {"CD19": name}
+    assert match_names([name], ["CD1", "CD19"]) == {name: "CD19"}
+
+
+@pytest.mark.parametrize("name", ["Nd142Di", "EPCAM", "MPO", "CD112", "CD110_a", "Ki67", "4-1BB"])
+def test_only_a_metal_beside_a_marker_is_dropped(name):
+    assert without_metal(name) == name
+
+
+def test_a_match_must_be_unique():
+    assert match_names(["CD3"], ["cd3", "CD3"]) == {"CD3": "CD3"}
+    with pytest.raises(ValueError, match="could mean '110Cd_CD3', '111Cd_CD3'"):
+        match_names(["CD3"], ["110Cd_CD3", "111Cd_CD3"])
+    with pytest.raises(ValueError, match="both mean"):
+        match_names(["CD3", "cd 3"], ["CD3"])
+    with pytest.raises(ValueError, match="closest to 'CD45R': 'CD45RA'"):
+        match_names(["CD45R"], ["CD45RA", "Time"])
