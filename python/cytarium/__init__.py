@@ -8,10 +8,12 @@ from cytarium._base.runtime import set_threads, threads
 from cytarium._core import version as __version__
 
 if TYPE_CHECKING:
-    pass
+    from cytarium import datasets as datasets
 
 # Each public name and its home, imported on first use so that `import cytarium` stays quick.
-_HOMES: dict[str, str] = {}
+_HOMES: dict[str, str] = {
+    "datasets": "datasets",
+}
 
 __all__ = ["__version__", "load", "set_threads", "threads"]
 __all__ += _HOMES
