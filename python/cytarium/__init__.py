@@ -9,9 +9,19 @@ from cytarium._core import version as __version__
 
 if TYPE_CHECKING:
     from cytarium import datasets as datasets
+    from cytarium import stats as stats
+    from cytarium.stats import abundance as abundance
+    from cytarium.stats import compare as compare
+    from cytarium.stats import compare_markers as compare_markers
+    from cytarium.stats import medians as medians
 
 # Each public name and its home, imported on first use so that `import cytarium` stays quick.
 _HOMES: dict[str, str] = {
+    "medians": "stats",
+    "compare_markers": "stats",
+    "compare": "stats",
+    "abundance": "stats",
+    "stats": "stats",
     "datasets": "datasets",
 }
 

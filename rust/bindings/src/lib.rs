@@ -3,6 +3,7 @@
 mod arrays;
 mod errors;
 mod runtime;
+mod summary;
 
 use pyo3::prelude::*;
 
@@ -12,6 +13,8 @@ mod _core {
     use crate::errors::NotFinite;
     #[pymodule_export]
     use crate::runtime::{set_threads, threads};
+    #[pymodule_export]
+    use crate::summary::summary;
 
     #[pymodule_export]
     #[allow(non_upper_case_globals)]

@@ -7,6 +7,7 @@ mod columns;
 mod control;
 mod error;
 mod random;
+pub mod summary;
 
 pub use columns::Columns;
 pub use control::Control;

@@ -1,0 +1,147 @@
+"""Groups of cells that share the values of some columns, and each cell's place among them."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from polars.selectors import by_name
+
+from cytarium._base.cells import Frame
+from cytarium._base.checks import listing, require_columns
+
+Codes: TypeAlias = NDArray[np.uint32]
+Doubles: TypeAlias = NDArray[np.float64]
+
+# Integers under this are looked up in an array rather than searched for.
+_DIRECT = 1 << 22
+
+
+def schema_of(data: Frame) -> pl.Schema:
+    """Return the columns of a frame, or raise a ValueError for anything else."""
+    if not isinstance(data, Frame):
+        kind = f"{type(data).__module__.partition('.')[0]}.{type(data).__name__}"
+        raise ValueError(
+            f"This needs a polars frame with named columns, not a {kind}. "
+            "Convert it with `polars.DataFrame(data)`."
+        )
+    return data.collect_schema()
+
+
+def distinct(*names: str | Iterable[str] | None) -> list[str]:
+    """Return the given column names in order, each once."""
+    lists = ([name] if isinstance(name, str) else name for name in names if name is not None)
+    return list(dict.fromkeys(name for some in lists for name in some))
+
+
+def unused(names: Iterable[str]) -> str:
+    """Return a column name that is none of `names`."""
+    return "?" * (1 + max(map(len, names), default=0))
+
+
+def joined(*columns: pl.Series) -> pl.DataFrame:
+    """Return the columns of a result as a frame, unless a user's column has a name of ours."""
+    names = [column.name for column in columns]
+    if clash := distinct(name for name in names if names.count(name) > 1):
+        raise ValueError(f"The result would have two columns {listing(clash)}. Rename yours.")
+    return pl.DataFrame(dict(zip(names, columns, strict=True)))
+
+
+def levels_of(column: pl.Series) -> pl.Series:
+    """Return the distinct values, sorted, with any null last."""
+    # Without its name, which polars would read as a pattern if it looked like one.
+    return column.alias("").unique().sort(nulls_last=True)
+
+
+def codes(column: pl.Series, levels: pl.Series) -> Codes:
+    """Return each value's position in `levels`, or `len(levels)` if it is not there."""
+    column, absent = column.alias(""), len(levels)
+    if levels.dtype == pl.String:
+        names = pl.Enum(levels.drop_nulls())
+        column, levels = column.cast(names, strict=False), levels.cast(names)
+    if levels.dtype == pl.Boolean:
+        column, levels = column.cast(pl.UInt8), levels.cast(pl.UInt8)
+    column, levels = column.to_physical(), levels.to_physical()
+    if levels.dtype.is_integer() and levels.null_count() < absent:
+        extremes: list[Any] = [levels.min(), levels.max(), column.min() or 0, column.max() or 0]
+        if min(extremes) >= 0 and (null := max(extremes) + 1) < _DIRECT:
+            lookup = np.full(null + 1, absent, np.uint32)
+            lookup[levels.cast(pl.UInt32).fill_null(null).to_numpy()] = np.arange(absent)
+            filled = column.cast(pl.UInt32).fill_null(null) if column.has_nulls() else column
+            return np.take(lookup, filled.to_numpy())
+    places = pl.int_range(absent, dtype=pl.UInt32, eager=True)
+    found = column.replace_strict(levels, places, default=absent, return_dtype=pl.UInt32)
+    return np.ascontiguousarray(found.to_numpy())
+
+
+class Groups:
+    """The combinations of values that occur in the columns `names`, sorted, with nulls last.
+
+    `keys` has a row for each, and `sizes` its number of cells. A row of `data` is one cell, or as
+    many as its column `counts` says.
+    """
+
+    def __init__(self, data: Frame, names: Sequence[str], counts: str | None = None) -> None:
+        schema = schema_of(data)
+        require_columns(distinct(names, counts), schema)
+        if nested := [name for name in names if schema[name].is_nested()]:
+            raise ValueError(f"Column {listing(nested)} must hold one plain label in each row.")
+        # Names of our own cannot clash with a user's, nor be read as patterns.
+        keys = [f"key{i}" for i in range(len(names))]
+        columns = [by_name(name).alias(key) for name, key in zip(names, keys, strict=True)]
+        size = pl.len() if counts is None else _checked_counts(data, counts).sum()
+        table = data.lazy().group_by(columns).agg(size=size).collect(engine="streaming")
+        table = table.sort(keys, nulls_last=True)
+        self.keys = pl.DataFrame({name: table[key] for name, key in zip(names, keys, strict=True)})
+        self.sizes: NDArray[np.int64] = table["size"].cast(pl.Int64).to_numpy()
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def only(self, names: Sequence[str]) -> "Groups":
+        """Return the coarser groups of some of the columns, without reading the cells again."""
+        size = pl.Series(unused(self.keys.columns), self.sizes)
+        return Groups(self.keys.hstack([size]), names, size.name)
+
+    def index(self, piece: pl.DataFrame) -> Codes:
+        """Return the group of each row of `piece`, or `len(self)` if it has none."""
+        (first, levels), *rest = self._levels.items()
+        found = codes(piece.get_column(first), levels)
+        for (name, levels), known in zip(rest, self._steps, strict=True):
+            found = _refine(found, codes(piece.get_column(name), levels), len(levels), known)
+        return found
+
+    @cached_property
+    def _levels(self) -> dict[str, pl.Series]:
+        return {column.name: levels_of(column) for column in self.keys}
+
+    @cached_property
+    def _steps(self) -> list[pl.Series]:
+        """For each column after the first, its pairings with the groups of the columns before."""
+        (first, levels), *rest = self._levels.items()
+        found, steps = codes(self.keys.get_column(first), levels), []
+        for name, levels in rest:
+            added = codes(self.keys.get_column(name), levels)
+            steps.append(pl.Series(np.unique(_paired(found, added, len(levels)))))
+            found = _refine(found, added, len(levels), steps[-1])
+        return steps
+
+
+def _paired(found: Codes, added: Codes, levels: int) -> NDArray[np.int64]:
+    paired = np.multiply(found, levels + 1, dtype=np.int64)
+    paired += added
+    return paired
+
+
+def _refine(found: Codes, added: Codes, levels: int, known: pl.Series) -> Codes:
+    return codes(pl.Series(_paired(found, added, levels)), known)
+
+
+def _checked_counts(data: Frame, counts: str) -> pl.Expr:
+    column = data.lazy().select(by_name(counts)).collect().to_series()
+    numbers = column.cast(pl.Float64).to_numpy() if column.dtype.is_numeric() else np.array([-1.0])
+    if not (np.isfinite(numbers) & (numbers >= 0) & (numbers == np.floor(numbers))).all():
+        raise ValueError(f"Column {counts!r} must hold numbers of cells: whole, and not negative.")
+    return by_name(counts).as_expr().cast(pl.Int64)

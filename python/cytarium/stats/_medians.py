@@ -1,0 +1,98 @@
+"""Exact marker medians of groups of cells, in bounded memory."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+import polars as pl
+
+from cytarium._base.cells import Cells, Frame, Markers, marker_names
+from cytarium._base.checks import listing, whole
+from cytarium._base.progress import progress
+from cytarium._base.sampling import pieces
+from cytarium._core import NotFinite, summary
+from cytarium.stats._groups import Doubles, Groups, distinct, joined, schema_of
+from cytarium.stats._table import Table, require_room
+
+# Values held at one time: 256 MB. Groups that do not fit take further passes over the cells.
+_BUDGET = 1 << 26
+
+
+def medians(data: Frame, markers: Markers, *, by: str | Iterable[str]) -> pl.DataFrame:
+    """Return `count` and each marker's median for each group of cells that occurs.
+
+    `by` names one column or several: `"cluster"`, `"sample"`, or `["sample", "cluster"]`.
+    Unassigned cells (null) are a group. Medians are exact, of the values as float32.
+    A lazy frame is read two to four times, so write a costly one to Parquet first.
+    """
+    schema_of(data)
+    names = marker_names(data, markers)
+    if not (keys := distinct(by)):
+        raise ValueError("`by` must name at least one column.")
+    groups = Groups(data, keys)
+    found = _search(data, names, groups)
+    return joined(*groups.keys, pl.Series("count", groups.sizes), *map(pl.Series, names, found))
+
+
+def median_rows(data: Frame, markers: Sequence[str], groups: Groups, counts: str | None) -> Doubles:
+    """Return markers x groups: the medians of cells or, with `counts`, those that a table holds."""
+    if counts is None:
+        return _search(data, markers, groups)
+    names = groups.keys.columns
+    table = data.lazy().select(pl.selectors.by_name(distinct(names, markers))).collect()
+    if len(table) > len(groups):
+        raise ValueError(
+            f"The table has more than one row for some {listing(names)}, and medians cannot be "
+            f"merged. Make it with `medians(cells, markers, by={names})`."
+        )
+    rows = np.empty((len(markers), len(groups)))
+    rows[:, groups.index(table)] = [table.get_column(m).cast(pl.Float64) for m in markers]
+    return np.where(np.isfinite(rows), rows, np.nan)
+
+
+class SampleMedians(NamedTuple):
+    """Medians as populations x markers x samples, NaN where a sample has too few cells."""
+
+    table: Table
+    markers: tuple[str, ...]
+    values: Doubles
+
+    @classmethod
+    def of(
+        cls,
+        data: Frame,
+        population: str,
+        markers: Markers,
+        sample: str,
+        describing: Sequence[str],
+        min_cells: int,
+        counts: str | None,
+    ) -> Self:
+        schema_of(data)
+        names, least = marker_names(data, markers), whole("min_cells", min_cells, 1)
+        table = Table.of(data, [population], sample, describing, counts)
+        require_room(table.counts.size * len(names), f"{population!r} and {sample!r}")
+        groups = table.groups.only(distinct(sample, population))
+        values = np.full((*table.counts.shape, len(names)), np.nan)
+        values[table.places(groups.keys)] = median_rows(data, names, groups, counts).T
+        values[table.counts < least] = np.nan
+        return cls(table, names, values.transpose(0, 2, 1))
+
+
+def _search(data: Frame, markers: Sequence[str], groups: Groups) -> Doubles:
+    require_room(len(groups) * len(markers), listing(groups.keys.columns))
+    search = summary.Medians(groups.sizes.astype(np.uint32), len(markers), _BUDGET)
+    found: Doubles | None = None if len(groups) else np.empty(0)
+    while found is None:
+        with progress("Finding medians", int(groups.sizes.sum())) as advance:
+            for piece in pieces(data, distinct(groups.keys.columns, markers)):
+                assert isinstance(piece, pl.DataFrame)
+                cells = Cells(piece, markers)
+                for rows, columns in cells.batches():
+                    try:
+                        search.add(columns, groups.index(piece[rows]))
+                    except NotFinite:
+                        raise cells.not_finite("" if piece is data else " in one batch") from None
+                    advance(rows.stop - rows.start)
+        found = search.end_pass()
+    return found.reshape(len(markers), len(groups))

@@ -1,0 +1,19 @@
+//! Kernels that sum cells up: pictures, medians, neighbourhoods, and rank tests on the results.
+//!
+//! Those that see cells take them batch by batch, and give the same result however they are split.
+
+mod medians;
+mod neighbours;
+mod ranks;
+mod raster;
+
+pub use medians::Medians;
+pub use neighbours::Neighbours;
+pub use ranks::{Tails, rank_sum, signed_rank};
+pub use raster::rasterize;
+
+/// Maps floats to integers in the same order.
+fn key(value: f32) -> u32 {
+    let bits = value.to_bits();
+    bits ^ ((bits.cast_signed() >> 31).cast_unsigned() | 1 << 31)
+}
