@@ -10,6 +10,7 @@ from cytarium._core import version as __version__
 if TYPE_CHECKING:
     from cytarium import datasets as datasets
     from cytarium import stats as stats
+    from cytarium.som.model import Som as Som
     from cytarium.stats import abundance as abundance
     from cytarium.stats import compare as compare
     from cytarium.stats import compare_markers as compare_markers
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 # Each public name and its home, imported on first use so that `import cytarium` stays quick.
 _HOMES: dict[str, str] = {
+    "Som": "som.model",
     "medians": "stats",
     "compare_markers": "stats",
     "compare": "stats",

@@ -40,7 +40,12 @@ def choose(total: int, count: int, seed: int | Sequence[int]) -> NDArray[np.int6
 
 
 def take(data: Data, markers: Sequence[str], rows: NDArray[np.int64]) -> Floats:
-    """Return the sorted `rows` as a matrix (rows x markers).
+    """Return the sorted `rows` as a matrix (rows x markers), checking as `take_columns` does."""
+    return np.ascontiguousarray(take_columns(data, markers, rows).T)
+
+
+def take_columns(data: Data, markers: Sequence[str], rows: NDArray[np.int64]) -> Floats:
+    """Return the sorted `rows` as a matrix (markers x rows).
 
     Every row of `data` is checked on the way: a value that is not finite raises a ValueError.
     """
@@ -58,7 +63,7 @@ def take(data: Data, markers: Sequence[str], rows: NDArray[np.int64]) -> Floats:
                     out[first:last] = column[local]
                 advance(last - first)
             offset += len(cells)
-    return np.ascontiguousarray(taken.T)
+    return taken
 
 
 def group_sizes(data: Data, by: str) -> pl.DataFrame:

@@ -3,6 +3,7 @@
 mod arrays;
 mod errors;
 mod runtime;
+mod som;
 mod summary;
 
 use pyo3::prelude::*;
@@ -13,6 +14,8 @@ mod _core {
     use crate::errors::NotFinite;
     #[pymodule_export]
     use crate::runtime::{set_threads, threads};
+    #[pymodule_export]
+    use crate::som::som;
     #[pymodule_export]
     use crate::summary::summary;
 

@@ -5,8 +5,11 @@
 
 mod columns;
 mod control;
+pub mod embed;
 mod error;
 mod random;
+pub mod simd;
+pub mod som;
 pub mod summary;
 
 pub use columns::Columns;

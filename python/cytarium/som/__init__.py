@@ -1,0 +1,1 @@
+"""The self-organizing map, and the projection of cells through it (EmbedSOM)."""

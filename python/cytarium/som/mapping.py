@@ -1,0 +1,67 @@
+"""Mapping cells onto a trained map: the settings, and the verb behind `assign` and `embed`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from cytarium._base.cells import Cells
+from cytarium._base.checks import one_of, real, whole
+from cytarium._base.scale import Scale
+from cytarium._base.verb import Batches, Outputs, Verb
+from cytarium.som.devices import Job, choose_engine
+from cytarium.som.engine import Codebook, Projection, Results
+
+AXES = ("embed_x", "embed_y", "embed_z")
+MAX_NEIGHBOURS = 1024
+
+# How fast the smooth weights decay: the n-th neighbour has exp(-b) of the first one's weight.
+_SMOOTH_DECAY = 3.0
+
+
+def projection(nodes: int, n: int, k: int, a: float, weights: str) -> Projection:
+    """Check the settings of an embedding, and shrink `n` and `k` to fit a map of `nodes`."""
+    n, k = whole("n", n, 1), whole("k", k, 2)
+    if n > k:
+        raise ValueError(f"`n` ({n}) must not exceed `k` ({k}). The paper suggests k of 2n to 5n.")
+    k = whole("k", min(k, nodes), 2, MAX_NEIGHBOURS)
+    smooth = one_of("weights", weights, ("smooth", "paper")) == "smooth"
+    return Projection(min(n, k), k, real("a", a, 0, 10), _SMOOTH_DECAY if smooth else None)
+
+
+def mapping_verb(
+    book: Codebook,
+    markers: Sequence[str],
+    scale: Scale | None,
+    node_labels: Sequence[pl.Series],
+    settings: Projection | None,
+    device: str,
+    cells: int | None,
+) -> Verb:
+    """Return the verb that assigns `cells` cells, and embeds them if there are `settings`.
+
+    Each of `node_labels` has a value per node, and becomes a column with that of the cell's node.
+    """
+    job = Job("embed" if settings else "assign", cells, len(markers), len(book.codes))
+    engine = choose_engine(device, job)
+    axes = AXES[: book.positions.shape[1] if settings else 0]
+
+    def compute(cells: Cells, batches: Batches) -> Outputs:
+        count = len(cells)
+        position = np.empty((len(axes), count), np.float32)
+        out = Results(np.empty(count, np.uint32), np.empty(count, np.float32), position)
+        engine.map_cells(book, settings, batches, out)
+        return {
+            **dict(zip(axes, position, strict=True)),
+            "node": out.node.view(np.int32),
+            "node_distance": out.distance,
+            **{labels.name: labels.gather(out.node) for labels in node_labels},
+        }
+
+    schema = {
+        **dict.fromkeys(axes, pl.Float32()),
+        "node": pl.Int32(),
+        "node_distance": pl.Float32(),
+        **{labels.name: labels.dtype for labels in node_labels},
+    }
+    return Verb("Embedding" if settings else "Assigning", markers, scale, schema, compute)

@@ -1,0 +1,113 @@
+"""Batch training: the schedule, the starting codes and the loop over epochs."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cytarium import _core
+from cytarium._base.cells import Floats
+from cytarium._base.progress import progress
+from cytarium.som.cpu import Cpu
+from cytarium.som.devices import Job, choose_engine
+from cytarium.som.engine import Codebook, Results, TrainingCells
+from cytarium.som.grid import Grid, grid_positions
+from cytarium.som.sample import Sample
+
+EPOCHS = 30
+
+# The smoothing radius, in grid steps, falls from a third of the grid's side to the first of these
+# while the map takes its shape. It is the second in the last epochs, which settle the codes.
+_SHAPED_RADIUS, _SETTLING_RADIUS = 0.45, 0.25
+_SETTLING_SHARE = 0.1
+# Cells per node in the first and the last shaping epoch.
+_FIRST_CELLS, _LAST_CELLS = 2, 50
+# A code counts as this many cells of its own, so a node with no cells stays where it is.
+_INERTIA = 0.05
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Each epoch's smoothing radius and number of cells."""
+
+    radii: NDArray[np.float64]
+    cells: NDArray[np.int64]
+    settling: int
+    """How many of the epochs, at the end, settle the codes."""
+
+    @classmethod
+    def plan(
+        cls, grid: Grid, total: int, epochs: int, *, grow: bool, radius: float | None = None
+    ) -> Self:
+        """Plan `epochs` over `total` cells from `radius` down. With `grow`, early ones take few."""
+        settling = round(epochs * _SETTLING_SHARE)
+        shaping, nodes = epochs - settling, np.prod(grid)
+        first = max(max(grid) / 3, 1.0) if radius is None else radius
+        radii = np.geomspace(_SHAPED_RADIUS, first, shaping)[::-1]
+        wanted = np.geomspace(
+            max(_LAST_CELLS * nodes, 20_000), max(_FIRST_CELLS * nodes, 1000), shaping
+        )[::-1]
+        cells = np.full(epochs, total)
+        if grow:
+            cells[:shaping] = np.minimum(wanted, total)
+        return cls(np.r_[radii, np.full(settling, _SETTLING_RADIUS)], cells, settling)
+
+
+def principal_start(sample: Sample, weights: Floats, grid: Grid, seed: int) -> Floats:
+    """Spread the codes over the sample's leading principal components, longest side first."""
+    low, high = sample.limits().T[:, :, None]
+    cells = sample.columns[:, :1000].clip(low, high).astype(np.float64)
+    centre = cells.mean(axis=1)
+    cells -= centre[:, None]
+    rest = cells * weights[:, None]
+    rng = np.random.default_rng((seed, 0, 2))
+    codes = np.tile(centre, (np.prod(grid), 1))
+    steps = grid_positions(grid) / (np.array(grid) - 1) * 2 - 1
+    # Power iteration through einsum: unlike BLAS, it gives the same bits at any thread count.
+    for axis in np.argsort(grid, kind="stable")[::-1]:
+        scores = rng.standard_normal(cells.shape[1])
+        for _ in range(8):
+            scores = np.einsum("m,mc->c", np.einsum("mc,c->m", rest, scores), rest)
+            scores /= np.sqrt(np.square(scores).sum()) or 1.0
+        rest -= np.outer(np.einsum("mc,c->m", rest, scores), scores)
+        deviation = np.einsum("mc,c->m", cells, scores) / np.sqrt(len(scores))
+        codes += np.outer(steps[:, axis], 1.5 * deviation)
+    return codes.astype(np.float32)
+
+
+def train(
+    start: Floats,
+    grid: Grid,
+    sample: Sample,
+    cells: TrainingCells,
+    schedule: Schedule,
+    device: str,
+) -> Floats:
+    """Run the epochs of `schedule` over `cells` from the codes `start`, and return the codes."""
+    codes = start.copy()
+    visits = int(schedule.cells.sum())
+    engine = choose_engine(device, Job("train", visits, codes.shape[1], len(codes)))
+    with engine.training(cells, len(codes)) as totals_of, progress("Training", visits) as advance:
+        for epoch, (radius, count) in enumerate(zip(schedule.radii, schedule.cells, strict=True)):
+            if epoch == len(schedule.radii) - schedule.settling:
+                _give_rare_populations_nodes(codes, grid, sample, cells.weights)
+            totals = totals_of(codes, int(count))
+            _core.som.smooth(totals, grid, radius)
+            sums = totals[:-1].T + _INERTIA * codes.astype(np.float64)
+            codes = (sums / (totals[-1, :, None] + _INERTIA)).astype(np.float32, order="C")
+            advance(count)
+    return codes
+
+
+def _give_rare_populations_nodes(
+    codes: Floats, grid: Grid, sample: Sample, weights: Floats
+) -> None:
+    columns, count = list(sample.columns), len(sample)
+    book = Codebook(codes, weights, grid_positions(grid))
+    fit = Results(np.empty(count, np.uint32), np.empty(count, "f"), np.empty((0, count), "f"))
+    Cpu().map_cells(book, None, iter([(slice(0, count), columns)]), fit)
+    free = [True] * len(codes)
+    _core.som.relocate(
+        columns, (fit.node, fit.distance), weights.tolist(), book.positions, free, codes
+    )

@@ -1,0 +1,218 @@
+//! The EmbedSOM projection ("Rapid single-cell cytometry data visualization with EmbedSOM").
+//!
+//! Node i has code `g_i` and position `e_i`; a cell has squared distances `q_i` to its k nearest
+//! nodes, which give weights `p_i`. For a pair of them, with `h = e_j - e_i`, the cell lies at
+//! `t = 1/2 + (q_i - q_j) / (2 |g_i - g_j|^2)` along the line from `g_i` to `g_j`. Its position `x`
+//! minimises
+//!
+//! ```text
+//! sum over pairs of  p_i p_j |h|^(-2a) (|h| t - (x - e_i) . h / |h|)^2
+//!   + sum over nodes of  1e-5 p_i |x - e_i|^2
+//! ```
+//!
+//! Pairs with equal codes or equal positions are left out.
+
+mod pairs;
+mod system;
+mod table;
+
+use fearless_simd::{dispatch, prelude::*};
+use ndarray::ArrayView2;
+use rayon::prelude::*;
+
+use crate::som::{Index, Selector, TILE, Tile, block_size};
+use crate::{Columns, Control, Result, require};
+use system::Support;
+pub use system::Weighting;
+use table::Table;
+
+/// Cells are sorted by home group within a block, so that neighbours in time use the same pairs.
+const BLOCK: usize = 32 * TILE;
+
+/// How a cell weighs its neighbours.
+#[derive(Debug, Clone, Copy)]
+pub struct Settings {
+    /// The neighbour whose distance sets the width of the weights.
+    pub n: usize,
+    pub k: usize,
+    pub weighting: Weighting,
+}
+
+/// The positions of a map's nodes, with the exponent `a`.
+#[derive(Debug)]
+pub struct Layout {
+    /// By slot. A flat map has zeros on the third axis.
+    positions: Vec<[f32; 3]>,
+    axes: usize,
+    a: f32,
+    table: Option<Table>,
+}
+
+/// Where the results go, one value per cell in each slice.
+pub struct Outputs<'a> {
+    /// One slice per axis.
+    pub position: Vec<&'a mut [f32]>,
+    pub nodes: &'a mut [u32],
+    pub distances: &'a mut [f32],
+}
+
+impl Layout {
+    /// Takes `positions` (nodes x 2 or 3) for the map of `index`.
+    ///
+    /// # Errors
+    /// [`crate::Error::Invalid`] for another shape.
+    pub fn new(index: &Index, positions: ArrayView2<f32>, a: f32) -> Result<Self> {
+        let (nodes, axes) = positions.dim();
+        require!(
+            nodes == index.node_count() && (2..=3).contains(&axes),
+            "each node needs a position on 2 or 3 axes"
+        );
+        let place = |&node: &u32| {
+            std::array::from_fn(|axis| *positions.get((node as usize, axis)).unwrap_or(&0.0))
+        };
+        let positions: Vec<[f32; 3]> = index.nodes.iter().map(place).collect();
+        let tabled = axes == 2 && nodes <= table::MAX_NODES;
+        let table = tabled.then(|| Table::new(index, &positions, a));
+        Ok(Self {
+            positions,
+            axes,
+            a,
+            table,
+        })
+    }
+}
+
+/// Projects `cells`, and assigns them as [`crate::som::assign`] does.
+///
+/// A cell's result depends on no other cell.
+///
+/// # Errors
+/// [`crate::Error::NotFinite`] for such a value, and [`crate::Error::Invalid`] for mismatched sizes.
+pub fn embed(
+    index: &Index,
+    layout: &Layout,
+    settings: Settings,
+    cells: &Columns,
+    out: Outputs,
+    control: &Control,
+) -> Result<()> {
+    let Settings { n, k, .. } = settings;
+    require!(
+        1 <= n && n <= k && k <= index.node_count(),
+        "n = {n} and k = {k} do not fit the map"
+    );
+    require!(
+        layout.positions.len() == index.node_count() && out.position.len() == layout.axes,
+        "the layout does not match the map or the outputs"
+    );
+    let mut lengths = vec![out.nodes.len(), out.distances.len()];
+    lengths.extend(out.position.iter().map(|axis| axis.len()));
+    Tile::check(index, cells, &lengths)?;
+
+    let size = block_size(cells.cells(), BLOCK);
+    let mut axes: Vec<_> = out
+        .position
+        .into_iter()
+        .map(|axis| axis.chunks_mut(size))
+        .collect();
+    let blocks: Vec<Outputs> = (out
+        .nodes
+        .chunks_mut(size)
+        .zip(out.distances.chunks_mut(size)))
+    .map(|(nodes, distances)| Outputs {
+        position: axes.iter_mut().filter_map(Iterator::next).collect(),
+        nodes,
+        distances,
+    })
+    .collect();
+    blocks.into_par_iter().enumerate().try_for_each_init(
+        || Worker {
+            layout,
+            tile: Tile::new(index),
+            selector: Selector::new(n, k),
+            support: Support::new(settings, index.markers()),
+        },
+        |worker, (block, mut out)| {
+            let start = block * size;
+            let rows = worker.rows_by_home(cells, start, out.nodes.len(), control)?;
+            rows.chunks(TILE).try_for_each(|rows| {
+                dispatch!(index.level, simd => {
+                    worker.tile.gather(simd, cells, start, rows);
+                    worker.selector.search(simd, &worker.tile);
+                });
+                dispatch!(index.level, simd => worker.project(simd, rows, &mut out));
+                control.check()
+            })
+        },
+    )
+}
+
+struct Worker<'a> {
+    layout: &'a Layout,
+    tile: Tile<'a>,
+    selector: Selector,
+    support: Support,
+}
+
+impl Worker<'_> {
+    /// Returns the rows of a block, counted from `start`, sorted by home group.
+    fn rows_by_home(
+        &mut self,
+        cells: &Columns,
+        start: usize,
+        len: usize,
+        control: &Control,
+    ) -> Result<Vec<u32>> {
+        let mut homes = vec![[0; TILE]; len.div_ceil(TILE)];
+        for (offset, homes) in (0..len).step_by(TILE).zip(&mut homes) {
+            control.check()?;
+            dispatch!(self.tile.index.level, simd => {
+                self.tile.load(simd, cells, start + offset, TILE.min(len - offset))
+                    .map(#[inline(always)] |()| self.tile.homes(simd, homes))
+            })?;
+        }
+        let homes = &homes.as_flattened()[..len];
+        let mut next = vec![0; self.tile.index.groups() + 1];
+        homes.iter().for_each(|&home| next[home as usize + 1] += 1);
+        (1..next.len()).for_each(|group| next[group] += next[group - 1]);
+        let mut rows = vec![0; len];
+        for (row, &home) in homes.iter().enumerate() {
+            rows[next[home as usize]] = row as u32;
+            next[home as usize] += 1;
+        }
+        Ok(rows)
+    }
+
+    /// Projects the tile's cells, whose neighbours the selector holds, in order of nearest node.
+    #[inline(always)]
+    fn project<S: Simd>(&mut self, simd: S, rows: &[u32], out: &mut Outputs) {
+        let (index, layout) = (self.tile.index, self.layout);
+        let mut order = [0; TILE];
+        for (cell, key) in order[..rows.len()].iter_mut().enumerate() {
+            *key = self.selector.get(cell).ranks.slot << 8 | cell as u32;
+        }
+        order[..rows.len()].sort_unstable();
+        for key in &order[..rows.len()] {
+            let cell = (key & 0xff) as usize;
+            let found = self.selector.get(cell);
+            self.support.weigh(simd, &found, &layout.positions);
+            let system = match &layout.table {
+                Some(table) => table.system(simd, &self.support),
+                None if layout.axes == 2 => {
+                    pairs::system::<S, 2>(simd, index, layout.a, &mut self.support)
+                }
+                None => pairs::system::<S, 3>(simd, index, layout.a, &mut self.support),
+            };
+            let offset = system.solve(simd, &self.support);
+            let (row, origin) = (
+                rows[cell] as usize,
+                layout.positions[found.ranks.slot as usize],
+            );
+            for (axis, values) in out.position.iter_mut().enumerate() {
+                values[row] = origin[axis] + offset[axis];
+            }
+            (out.nodes[row], out.distances[row]) =
+                index.report(found.ranks.slot, found.ranks.first);
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! The nodes of a map, arranged so that a search can skip most of them.
+//!
+//! Nodes are split into compact *groups* of one vector's width. A node's *slot* is its place in
+//! that order. A cell at distance `y` from the centre of a group of radius `r` is at least
+//! `y - r` from each of its nodes, so a search visits only the groups that this bound leaves open.
+
+use fearless_simd::Level;
+use ndarray::ArrayView2;
+
+use crate::simd::{Line, WIDE};
+use crate::{Result, require};
+
+/// Slots are stored in 16 bits.
+const MAX_NODES: usize = 1 << 16;
+
+/// A ball that holds a group's nodes.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Ball {
+    pub radius: f32,
+    /// The mean squared distance of the nodes from the centre.
+    pub variance: f32,
+}
+
+/// Codes ready for searching. All values inside are *scaled*: multiplied by `factors`.
+#[derive(Debug)]
+pub struct Index {
+    pub(crate) level: Level,
+    /// Each marker's weight over `unit`.
+    pub(crate) factors: Vec<f32>,
+    /// A power of two near the codes' spread, so that no square overflows or vanishes.
+    pub(crate) unit: f32,
+    /// The node in each slot.
+    pub(crate) nodes: Vec<u32>,
+    /// Codes by slot, then marker.
+    pub(crate) rows: Vec<f32>,
+    /// Codes by group, then marker, with one node per lane. Spare lanes are infinite.
+    pub(crate) lines: Vec<Line>,
+    /// Centres by group, then marker.
+    pub(crate) centres: Vec<f32>,
+    pub(crate) balls: Vec<Ball>,
+}
+
+impl Index {
+    /// Indexes `codes` (nodes x markers) for the distance `|weights * (cell - code)|`.
+    ///
+    /// # Errors
+    /// [`crate::Error::Invalid`] for mismatched sizes or values that are not finite.
+    pub fn new(codes: ArrayView2<f32>, weights: &[f32], level: Level) -> Result<Self> {
+        let (count, markers) = codes.dim();
+        require!(
+            (1..=MAX_NODES).contains(&count) && markers > 0 && weights.len() == markers,
+            "cannot index {count} codes of {markers} markers with {} weights",
+            weights.len()
+        );
+        let unit = unit(codes, weights);
+        let factors: Vec<f32> = weights.iter().map(|weight| weight / unit).collect();
+        let mut scaled = Vec::with_capacity(codes.len());
+        for code in codes.rows() {
+            scaled.extend(code.iter().zip(&factors).map(|(x, factor)| x * factor));
+        }
+        require!(
+            scaled.iter().all(|x| x.is_finite()),
+            "the codes and marker weights must be finite"
+        );
+        let by_node: Vec<&[f32]> = scaled.chunks(markers).collect();
+        let mut nodes: Vec<u32> = (0..count as u32).collect();
+        arrange(&by_node, &mut nodes);
+
+        let mut index = Self {
+            level,
+            factors,
+            unit,
+            rows: Vec::with_capacity(scaled.len()),
+            lines: Vec::new(),
+            centres: Vec::new(),
+            balls: Vec::new(),
+            nodes: Vec::new(),
+        };
+        for group in nodes.chunks(WIDE) {
+            index.push_group(&by_node, group);
+        }
+        Ok(index)
+    }
+
+    pub fn markers(&self) -> usize {
+        self.factors.len()
+    }
+
+    pub fn node_count(&self) -> usize {
+        self.nodes.len()
+    }
+
+    pub(crate) fn groups(&self) -> usize {
+        self.balls.len()
+    }
+
+    #[inline(always)]
+    pub(crate) fn group(&self, group: usize) -> &[Line] {
+        &self.lines[group * self.markers()..][..self.markers()]
+    }
+
+    #[inline(always)]
+    pub(crate) fn row(&self, slot: usize) -> &[f32] {
+        &self.rows[slot * self.markers()..][..self.markers()]
+    }
+
+    /// Turns a slot and a scaled squared distance into a node and a distance in the data's units.
+    #[inline(always)]
+    pub(crate) fn report(&self, slot: u32, squared: f32) -> (u32, f32) {
+        (self.nodes[slot as usize], squared.sqrt() * self.unit)
+    }
+
+    fn push_group(&mut self, codes: &[&[f32]], group: &[u32]) {
+        let members = || group.iter().map(|&node| codes[node as usize]);
+        let centre = mean(codes, group);
+        let squares = || members().map(|code| squared_distance(code, &centre));
+        self.balls.push(Ball {
+            radius: squares().fold(0.0, f32::max).sqrt(),
+            variance: squares().sum::<f32>() / group.len() as f32,
+        });
+        for marker in 0..self.markers() {
+            let mut line = Line([f32::INFINITY; WIDE]);
+            for (lane, code) in line.0.iter_mut().zip(members()) {
+                *lane = code[marker];
+            }
+            self.lines.push(line);
+        }
+        self.rows.extend(members().flatten());
+        self.centres.extend(centre);
+        self.nodes.extend(group);
+    }
+}
+
+#[inline(always)]
+pub(crate) fn squared_distance(a: &[f32], b: &[f32]) -> f32 {
+    // Four running sums let the compiler use a vector.
+    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<4>(), b.as_chunks::<4>());
+    let mut sums = [0.0; 4];
+    for (a, b) in a.iter().zip(b) {
+        for lane in 0..4 {
+            sums[lane] += (a[lane] - b[lane]).powi(2);
+        }
+    }
+    let rest = a_rest.iter().zip(b_rest).map(|(a, b)| (a - b).powi(2));
+    sums.into_iter().chain(rest).sum()
+}
+
+fn unit(codes: ArrayView2<f32>, weights: &[f32]) -> f32 {
+    let spreads = codes
+        .columns()
+        .into_iter()
+        .zip(weights)
+        .map(|(values, weight)| {
+            values.fold(0.0, |most: f32, x| most.max((x - values[0]).abs())) * weight
+        });
+    match spreads.fold(0.0, f32::max) {
+        spread if spread.is_normal() => spread.log2().floor().exp2(),
+        _ => 1.0,
+    }
+}
+
+fn mean(codes: &[&[f32]], nodes: &[u32]) -> Vec<f32> {
+    let mut sums = vec![0.0; codes[0].len()];
+    for &node in nodes {
+        for (sum, x) in sums.iter_mut().zip(codes[node as usize]) {
+            *sum += x;
+        }
+    }
+    sums.iter().map(|sum| sum / nodes.len() as f32).collect()
+}
+
+/// Orders `nodes` so that each run of [`WIDE`] is compact, by repeated 2-means at whole groups.
+fn arrange(codes: &[&[f32]], nodes: &mut [u32]) {
+    if nodes.len() <= WIDE {
+        return nodes.sort_unstable();
+    }
+    let farthest = |from: &[f32]| {
+        let squares = nodes
+            .iter()
+            .map(|&node| (squared_distance(codes[node as usize], from), node));
+        let (_, node) = squares
+            .max_by(|a, b| a.0.total_cmp(&b.0))
+            .unwrap_or_default();
+        codes[node as usize].to_vec()
+    };
+    let mut left = farthest(&mean(codes, nodes));
+    let mut right = farthest(&left);
+    // Neither side gets less than an eighth, which bounds the depth.
+    let groups = nodes.len().div_ceil(WIDE);
+    let least = groups.div_ceil(8);
+    let mut split = 0;
+    for _ in 0..3 {
+        let lean = |node: u32| {
+            let code = codes[node as usize];
+            squared_distance(code, &left) - squared_distance(code, &right)
+        };
+        let mut leans: Vec<(f32, u32)> = nodes.iter().map(|&node| (lean(node), node)).collect();
+        let lefts = leans.iter().filter(|(lean, _)| *lean < 0.0).count();
+        split = ((lefts + WIDE / 2) / WIDE).clamp(least, groups - least) * WIDE;
+        leans.select_nth_unstable_by(split, |a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
+        for (node, (_, moved)) in nodes.iter_mut().zip(leans) {
+            *node = moved;
+        }
+        (left, right) = (mean(codes, &nodes[..split]), mean(codes, &nodes[split..]));
+    }
+    let (left, right) = nodes.split_at_mut(split);
+    rayon::join(|| arrange(codes, left), || arrange(codes, right));
+}

@@ -1,0 +1,17 @@
+//! The self-organizing map: exact searches among its nodes, and the steps of batch training.
+
+mod index;
+mod nearest;
+mod neighbours;
+mod relocate;
+mod tile;
+mod train;
+
+pub use index::Index;
+pub use nearest::assign;
+pub use neighbours::k_nearest;
+pub use relocate::relocate;
+pub use train::{accumulate, smooth};
+
+pub(crate) use neighbours::{Neighbours, Selector};
+pub(crate) use tile::{TILE, Tile, block_size};

@@ -1,0 +1,381 @@
+//! Each cell's k nearest nodes.
+//!
+//! The distances to the group centres give a *guess* at a squared distance that holds a few more
+//! than k nodes. All nodes under the guess are collected, and bisection, with one cell per lane,
+//! finds the threshold that keeps exactly k. A cell whose guess was off, or which has a tie at the
+//! threshold, takes a slower path to the same answer.
+
+use fearless_simd::{dispatch, f32x16, prelude::*, u32x16};
+use rayon::prelude::*;
+
+use super::tile::{Row, Visitor};
+use super::{Index, TILE, Tile};
+use crate::simd::{Line, WIDE};
+use crate::{Columns, Control, Result, require};
+
+/// Bisection gives up after this many steps.
+const STEPS: usize = 22;
+
+/// One cell's k nearest nodes, in slot order, with scaled squared distances.
+pub struct Neighbours<'a> {
+    /// The first k values count; a vector's width more can be read.
+    pub squares: &'a [f32],
+    pub slots: &'a [u32],
+    pub ranks: Ranks,
+}
+
+/// The squared distances of a cell's first, n-th and (k + 1)-th nearest nodes.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Ranks {
+    pub first: f32,
+    pub nth: f32,
+    /// Infinite if the map has only k nodes.
+    pub beyond: f32,
+    /// The slot of the first.
+    pub slot: u32,
+}
+
+/// Finds the neighbours of a tile's cells.
+pub struct Selector {
+    n: usize,
+    k: usize,
+    /// The most candidates that a cell can keep; its row has a vector's width more.
+    room: usize,
+    guesses: Row,
+    counts: [usize; TILE],
+    squares: Vec<f32>,
+    slots: Vec<u32>,
+    ranks: [Ranks; TILE],
+    /// Scratch with one cell per lane.
+    lines: Vec<Line>,
+    keys: Vec<u64>,
+}
+
+impl Visitor for Selector {
+    #[inline(always)]
+    fn visit<S: Simd>(&mut self, cell: u8, group: usize, squares: f32x16<S>, repeat: bool) {
+        let (simd, cell) = (squares.simd, usize::from(cell));
+        let guess = if repeat { -1.0 } else { self.guesses.0[cell] };
+        let slots = u32x16::from_fn(simd, |lane| lane as u32) + (group * WIDE) as u32;
+        let lanes = S::f32s::LEN;
+        let mut count = self.counts[cell];
+        for (squares, slots) in squares
+            .to_array()
+            .chunks_exact(lanes)
+            .zip(slots.to_array().chunks_exact(lanes))
+        {
+            let squares = S::f32s::from_slice(simd, squares);
+            let kept = squares.simd_le(guess);
+            let at = cell * (self.room + WIDE) + count.min(self.room);
+            squares
+                .compress(kept)
+                .store_slice(&mut self.squares[at..][..lanes]);
+            S::u32s::from_slice(simd, slots)
+                .compress(kept)
+                .store_slice(&mut self.slots[at..][..lanes]);
+            count += kept.to_bitmask().count_ones() as usize;
+        }
+        self.counts[cell] = count;
+    }
+}
+
+impl Selector {
+    /// Needs `1 <= n <= k <=` the number of nodes.
+    pub fn new(n: usize, k: usize) -> Self {
+        let room = (3 * k + 2 * WIDE).next_multiple_of(2 * WIDE);
+        Self {
+            n,
+            k,
+            room,
+            guesses: Row::ZERO,
+            counts: [0; TILE],
+            squares: vec![0.0; TILE * (room + WIDE)],
+            slots: vec![0; TILE * (room + WIDE)],
+            ranks: [Ranks::default(); TILE],
+            lines: vec![Line([0.0; WIDE]); room],
+            keys: Vec::new(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn get(&self, cell: usize) -> Neighbours<'_> {
+        let start = cell * (self.room + WIDE);
+        Neighbours {
+            squares: &self.squares[start..][..self.k + WIDE],
+            slots: &self.slots[start..][..self.k],
+            ranks: self.ranks[cell],
+        }
+    }
+
+    #[inline(always)]
+    pub fn search<S: Simd>(&mut self, simd: S, tile: &Tile) {
+        let reach = self.guess(simd, tile);
+        self.counts.fill(0);
+        tile.visit(simd, &reach, self);
+        for first in (0..tile.len).step_by(S::f32s::LEN) {
+            let (thresholds, settled) = self.bisect(simd, first, tile.index.node_count());
+            for (lane, cell) in (first..tile.len).take(S::f32s::LEN).enumerate() {
+                if settled >> lane & 1 == 1 {
+                    self.keep(simd, cell, thresholds.as_slice()[lane]);
+                } else {
+                    self.sort(simd, tile, cell);
+                }
+            }
+        }
+    }
+
+    /// Guesses the mean squared distance to the nodes of the last group that k nodes would need,
+    /// with one group to spare. Returns the square roots of the guesses.
+    #[inline(always)]
+    fn guess<S: Simd>(&mut self, simd: S, tile: &Tile) -> Row {
+        let lanes = S::f32s::LEN;
+        let least = &mut self.lines[..(self.k + 1).div_ceil(WIDE) + 1];
+        let mut reach = Row::ZERO;
+        for cell in (0..tile.len).step_by(lanes) {
+            least.fill(Line([f32::MAX; WIDE]));
+            for (row, ball) in tile.to_centres.iter().zip(&tile.index.balls) {
+                let mut mean = row.load(simd, cell) + ball.variance;
+                for line in least.iter_mut() {
+                    let held = S::f32s::from_slice(simd, &line.0[..lanes]);
+                    held.min(mean).store_slice(&mut line.0[..lanes]);
+                    mean = held.max(mean);
+                }
+            }
+            let guess = S::f32s::from_slice(simd, &least[least.len() - 1].0[..lanes]);
+            self.guesses.store::<S>(cell, guess);
+            reach.store::<S>(cell, guess.sqrt());
+        }
+        reach
+    }
+
+    /// Copies the candidates of one vector of cells into `lines`, filled up with infinity.
+    /// Returns the number of lines, and a bit for each cell whose candidates hold the answer.
+    #[inline(always)]
+    fn transpose<S: Simd>(&mut self, simd: S, first: usize, nodes: usize) -> (usize, u64) {
+        let lanes = S::f32s::LEN;
+        let (mut most, mut usable) = (0, 0);
+        let mut counts = [0.0; WIDE];
+        for (lane, &count) in self.counts[first..][..lanes].iter().enumerate() {
+            let fits = (nodes.min(self.k + 1)..=self.room).contains(&count);
+            counts[lane] = if fits { count as f32 } else { 0.0 };
+            most = most.max(if fits { count } else { 0 });
+            usable |= u64::from(fits) << lane;
+        }
+        let counts = S::f32s::from_slice(simd, &counts[..lanes]);
+        let none = S::f32s::splat(simd, f32::INFINITY);
+        for start in (0..most).step_by(lanes) {
+            let mut block = [none; WIDE];
+            for (lane, vector) in block[..lanes].iter_mut().enumerate() {
+                let at = (first + lane) * (self.room + WIDE) + start;
+                *vector = S::f32s::from_slice(simd, &self.squares[at..][..lanes]);
+            }
+            for _ in 0..lanes.ilog2() {
+                let before = block;
+                for i in 0..lanes / 2 {
+                    (block[2 * i], block[2 * i + 1]) = before[i].interleave(before[i + lanes / 2]);
+                }
+            }
+            for (i, line) in self.lines[start..][..lanes].iter_mut().enumerate() {
+                let held = counts.simd_gt((start + i) as f32);
+                held.select(block[i], none)
+                    .store_slice(&mut line.0[..lanes]);
+            }
+        }
+        (most.next_multiple_of(4), usable)
+    }
+
+    /// Fills in the ranks of one vector of cells. Returns their thresholds for k nodes, and a bit
+    /// for each cell on which this worked.
+    #[inline(always)]
+    fn bisect<S: Simd>(&mut self, simd: S, first: usize, nodes: usize) -> (S::f32s, u64) {
+        let lanes = S::f32s::LEN;
+        let (len, usable) = self.transpose(simd, first, nodes);
+        let lines = &self.lines[..len];
+        let (zero, none) = (
+            S::f32s::splat(simd, 0.0),
+            S::f32s::splat(simd, f32::INFINITY),
+        );
+        let (mut least, mut most) = (none, zero);
+        for line in lines {
+            let squares = S::f32s::from_slice(simd, &line.0[..lanes]);
+            least = least.min(squares);
+            most = most.max(squares.simd_lt(none).select(squares, zero));
+        }
+
+        // Two searches at once: for thresholds with n - 1 and with k values strictly under them.
+        let wanted = [self.n as i32 - 1, self.k as i32];
+        let mut low = [least.min(most); 2];
+        let mut high = [most * 1.001; 2];
+        let mut probes = if self.k == nodes { high } else { low };
+        let mut settled = 0;
+        for _ in 0..STEPS {
+            let mut counts = [[S::i32s::splat(simd, 0); 2]; 2];
+            for pair in lines.as_chunks::<2>().0 {
+                for (line, counts) in pair.iter().zip(&mut counts) {
+                    let squares = S::f32s::from_slice(simd, &line.0[..lanes]);
+                    for (count, probe) in counts.iter_mut().zip(probes) {
+                        *count -= squares.simd_lt(probe).to_vector();
+                    }
+                }
+            }
+            settled = usable;
+            for i in 0..2 {
+                let count = counts[0][i] + counts[1][i];
+                low[i] = count.simd_le(wanted[i]).select(probes[i], low[i]);
+                high[i] = count.simd_ge(wanted[i]).select(probes[i], high[i]);
+                probes[i] = (low[i] + high[i]) * 0.5;
+                settled &= count.simd_eq(wanted[i]).to_bitmask();
+            }
+            if settled == usable {
+                break;
+            }
+        }
+
+        let mut next = [none; 2];
+        for line in lines {
+            let squares = S::f32s::from_slice(simd, &line.0[..lanes]);
+            for (next, probe) in next.iter_mut().zip(probes) {
+                *next = next.min(squares.simd_lt(probe).select(none, squares));
+            }
+        }
+        for (lane, ranks) in self.ranks[first..][..lanes].iter_mut().enumerate() {
+            ranks.first = least.as_slice()[lane];
+            ranks.nth = next[0].as_slice()[lane];
+            ranks.beyond = next[1].as_slice()[lane];
+        }
+        (probes[1], settled)
+    }
+
+    /// Moves a cell's k candidates under `threshold` to the front, and finds the nearest.
+    #[inline(always)]
+    fn keep<S: Simd>(&mut self, simd: S, cell: usize, threshold: f32) {
+        let lanes = S::f32s::LEN;
+        let row = cell * (self.room + WIDE)..(cell + 1) * (self.room + WIDE);
+        let (squares, slots) = (&mut self.squares[row.clone()], &mut self.slots[row]);
+        let ranks = &mut self.ranks[cell];
+        let mut count = 0;
+        // Stale values past the candidates may pass too, but they land past the first k.
+        for start in (0..self.counts[cell]).step_by(lanes) {
+            let values = S::f32s::from_slice(simd, &squares[start..][..lanes]);
+            let places = S::u32s::from_slice(simd, &slots[start..][..lanes]);
+            let kept = values.simd_lt(threshold);
+            values
+                .compress(kept)
+                .store_slice(&mut squares[count..][..lanes]);
+            places
+                .compress(kept)
+                .store_slice(&mut slots[count..][..lanes]);
+            count += kept.to_bitmask().count_ones() as usize;
+        }
+        let mut nearest = 0;
+        for start in (0..self.k).step_by(lanes).rev() {
+            let values = S::f32s::from_slice(simd, &squares[start..][..lanes]);
+            let found = values.simd_eq(ranks.first).to_bitmask();
+            nearest = if found == 0 {
+                nearest
+            } else {
+                start + found.trailing_zeros() as usize
+            };
+        }
+        ranks.slot = slots[nearest];
+    }
+
+    /// The slow path: orders all nodes within a safe reach, by squared distance and then slot.
+    #[inline(always)]
+    fn sort<S: Simd>(&mut self, simd: S, tile: &Tile, cell: usize) {
+        let nodes = tile.index.node_count();
+        let needed = nodes.min(self.k + 1);
+        let mut limit = self.guesses.0[cell].max(f32::MIN_POSITIVE);
+        loop {
+            self.keys.clear();
+            for group in (0..tile.index.groups()).filter(|&g| tile.may_reach(cell, g, limit.sqrt()))
+            {
+                let [squares] = tile.squares(simd, [cell as u8], [group]);
+                let mut kept = squares.simd_le(limit).to_bitmask();
+                while kept != 0 {
+                    let lane = kept.trailing_zeros() as usize;
+                    let slot = (group * WIDE + lane) as u64;
+                    self.keys
+                        .push(u64::from(squares[lane].to_bits()) << 32 | slot);
+                    kept &= kept - 1;
+                }
+            }
+            if self.keys.len() >= needed {
+                break;
+            }
+            limit = (limit * 1.5).min(f32::MAX);
+        }
+        self.choose(cell, needed);
+    }
+
+    fn choose(&mut self, cell: usize, needed: usize) {
+        let square = |key: u64| f32::from_bits((key >> 32) as u32);
+        let last = *self.keys.select_nth_unstable(needed - 1).1;
+        let keys = &mut self.keys[..self.k];
+        let nth = *keys.select_nth_unstable(self.n - 1).1;
+        let first = keys.iter().fold(nth, |least, &key| least.min(key));
+        self.ranks[cell] = Ranks {
+            first: square(first),
+            nth: square(nth),
+            beyond: if needed > self.k {
+                square(last)
+            } else {
+                f32::INFINITY
+            },
+            slot: first as u32,
+        };
+        keys.sort_unstable_by_key(|&key| key as u32);
+        for (at, &key) in (cell * (self.room + WIDE)..).zip(keys.iter()) {
+            (self.squares[at], self.slots[at]) = (square(key), key as u32);
+        }
+    }
+}
+
+/// Writes each cell's `k` nearest nodes and their distances, nearest first, `k` values a cell.
+///
+/// # Errors
+/// As [`super::assign`].
+pub fn k_nearest(
+    index: &Index,
+    cells: &Columns,
+    k: usize,
+    nodes: &mut [u32],
+    distances: &mut [f32],
+    control: &Control,
+) -> Result<()> {
+    require!(
+        (1..=index.node_count()).contains(&k),
+        "the map has no {k} nodes"
+    );
+    Tile::check(index, cells, &[nodes.len() / k, distances.len() / k])?;
+    let tiles = nodes
+        .par_chunks_mut(TILE * k)
+        .zip(distances.par_chunks_mut(TILE * k));
+    tiles.enumerate().try_for_each_init(
+        || (Tile::new(index), Selector::new(1, k), Vec::new()),
+        |(tile, selector, order), (number, (nodes, distances))| {
+            control.check()?;
+            dispatch!(index.level, simd => {
+                tile.load(simd, cells, number * TILE, nodes.len() / k)
+                    .map(#[inline(always)] |()| selector.search(simd, tile))
+            })?;
+            let rows = nodes.chunks_exact_mut(k).zip(distances.chunks_exact_mut(k));
+            for (cell, (nodes, distances)) in rows.enumerate() {
+                let found = selector.get(cell);
+                order.clear();
+                order.extend(
+                    found
+                        .squares
+                        .iter()
+                        .map(|x| x.to_bits())
+                        .zip(found.slots.iter().copied()),
+                );
+                order.sort_unstable();
+                for (i, &(square, slot)) in order.iter().enumerate() {
+                    (nodes[i], distances[i]) = index.report(slot, f32::from_bits(square));
+                }
+            }
+            Ok(())
+        },
+    )
+}

@@ -1,0 +1,245 @@
+//! A few hundred cells in cache, and their distances to the groups of an [`Index`].
+//!
+//! Distances are sums of squared differences, never expanded into dot products, so they keep
+//! float32's relative accuracy wherever the data lies.
+
+use std::array;
+
+use fearless_simd::{f32x16, prelude::*};
+
+use super::Index;
+use crate::simd::WIDE;
+use crate::{Columns, Result, require};
+
+/// Cells in a tile. A `u8` indexes them without a bounds check.
+pub const TILE: usize = 256;
+/// Cells whose distances to a centre are taken together.
+const RUN: usize = 4 * WIDE;
+/// Scaled values are clipped to this size, at which a sum of squares is still finite.
+const CLIP: f32 = 1e17;
+/// Widens the bound on a group by more than rounding can narrow it.
+const SLACK: f32 = 1.0001;
+
+/// One value per cell. The spare line keeps successive rows in different cache sets.
+#[derive(Debug, Clone, Copy)]
+#[repr(align(64))]
+pub struct Row(pub [f32; TILE + WIDE]);
+
+impl Row {
+    pub const ZERO: Self = Self([0.0; TILE + WIDE]);
+
+    #[inline(always)]
+    pub fn load<S: Simd>(&self, simd: S, cell: usize) -> S::f32s {
+        S::f32s::from_slice(simd, &self.0[cell..][..S::f32s::LEN])
+    }
+
+    #[inline(always)]
+    pub fn store<S: Simd>(&mut self, cell: usize, values: S::f32s) {
+        values.store_slice(&mut self.0[cell..][..S::f32s::LEN]);
+    }
+}
+
+/// How many cells one task takes, given `most` at which a task has repaid its set-up.
+/// No result depends on it.
+pub fn block_size(cells: usize, most: usize) -> usize {
+    let tasks = cells
+        .div_ceil(most)
+        .next_multiple_of(rayon::current_num_threads());
+    cells
+        .div_ceil(tasks.max(1))
+        .next_multiple_of(TILE)
+        .max(TILE)
+}
+
+/// What a search does with the squared distances from one cell to one group's nodes.
+pub trait Visitor {
+    /// A cell can be given twice in a row with `repeat` set, to fill a register block.
+    fn visit<S: Simd>(&mut self, cell: u8, group: usize, squares: f32x16<S>, repeat: bool);
+}
+
+pub struct Tile<'a> {
+    pub index: &'a Index,
+    pub len: usize,
+    /// Scaled values, by marker.
+    values: Vec<Row>,
+    /// Squared distances to the centres, by group.
+    pub to_centres: Vec<Row>,
+}
+
+impl<'a> Tile<'a> {
+    pub fn new(index: &'a Index) -> Self {
+        Self {
+            index,
+            len: 0,
+            values: vec![Row::ZERO; index.markers()],
+            to_centres: vec![Row::ZERO; index.groups()],
+        }
+    }
+
+    /// Checks that `cells` suit `index`, and that each output has one of `lengths` per cell.
+    pub fn check(index: &Index, cells: &Columns, lengths: &[usize]) -> Result<()> {
+        require!(
+            cells.markers() == index.markers() && lengths.iter().all(|&len| len == cells.cells()),
+            "the cells, the map and the outputs differ in size"
+        );
+        Ok(())
+    }
+
+    /// Takes the `len` cells from `start` on.
+    #[inline(always)]
+    pub fn load<S: Simd>(
+        &mut self,
+        simd: S,
+        cells: &Columns,
+        start: usize,
+        len: usize,
+    ) -> Result<()> {
+        for (marker, row) in self.values.iter_mut().enumerate() {
+            cells.read(marker, start, &mut row.0[..len])?;
+        }
+        self.measure(simd, len);
+        Ok(())
+    }
+
+    /// Takes the cells at `rows`, which an earlier [`Self::load`] found finite.
+    #[inline(always)]
+    pub fn gather<S: Simd>(&mut self, simd: S, cells: &Columns, start: usize, rows: &[u32]) {
+        for (marker, out) in self.values.iter_mut().enumerate() {
+            let column = cells.column(marker);
+            for (value, &row) in out.0.iter_mut().zip(rows) {
+                *value = column[start + row as usize];
+            }
+        }
+        self.measure(simd, rows.len());
+    }
+
+    /// Scales the new values, and takes their distances to the centres.
+    #[inline(always)]
+    fn measure<S: Simd>(&mut self, simd: S, len: usize) {
+        self.len = len;
+        for (row, &factor) in self.values.iter_mut().zip(&self.index.factors) {
+            for cell in (0..len).step_by(S::f32s::LEN) {
+                row.store::<S>(cell, (row.load(simd, cell) * factor).max(-CLIP).min(CLIP));
+            }
+        }
+        let (markers, last) = (self.index.markers(), self.index.groups() - 1);
+        for cell in (0..len.min(TILE)).step_by(4 * S::f32s::LEN) {
+            for first in (0..=last).step_by(2) {
+                let pair = [first, last.min(first + 1)];
+                let [a, b] = pair.map(|group| &self.index.centres[group * markers..][..markers]);
+                let mut sums = [[S::f32s::splat(simd, 0.0); 4]; 2];
+                for ((row, &a), &b) in self.values.iter().zip(a).zip(b) {
+                    let run = &row.0[cell.min(TILE + WIDE - RUN)..];
+                    for (part, values) in run.chunks_exact(S::f32s::LEN).take(4).enumerate() {
+                        let values = S::f32s::from_slice(simd, values);
+                        for (sums, centre) in sums.iter_mut().zip([a, b]) {
+                            let gap = values - centre;
+                            sums[part] = gap.mul_add(gap, sums[part]);
+                        }
+                    }
+                }
+                for (group, sums) in pair.into_iter().zip(sums) {
+                    for (part, sum) in sums.into_iter().enumerate() {
+                        self.to_centres[group].store::<S>(cell + part * S::f32s::LEN, sum);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Finds each cell's *home*: the group with the nearest centre.
+    #[inline(always)]
+    pub fn homes<S: Simd>(&self, simd: S, homes: &mut [u32; TILE]) {
+        for cell in (0..self.len).step_by(S::f32s::LEN) {
+            let mut least = S::f32s::splat(simd, f32::INFINITY);
+            let mut home = S::u32s::splat(simd, 0);
+            for (group, row) in self.to_centres.iter().enumerate() {
+                let squares = row.load(simd, cell);
+                home = squares
+                    .simd_lt(least)
+                    .select(S::u32s::splat(simd, group as u32), home);
+                least = least.min(squares);
+            }
+            home.store_slice(&mut homes[cell..][..S::f32s::LEN]);
+        }
+    }
+
+    /// The squared distances from each of `cells` to the nodes of the matching one of `groups`.
+    #[inline(always)]
+    pub fn squares<S: Simd, const N: usize>(
+        &self,
+        simd: S,
+        cells: [u8; N],
+        groups: [usize; N],
+    ) -> [f32x16<S>; N] {
+        let lines = groups.map(|group| &self.index.group(group)[..self.values.len()]);
+        let mut sums = [f32x16::splat(simd, 0.0); N];
+        for (marker, row) in self.values.iter().enumerate() {
+            for i in 0..N {
+                let gap = lines[i][marker].load(simd) - row.0[usize::from(cells[i])];
+                sums[i] = gap.mul_add(gap, sums[i]);
+            }
+        }
+        sums
+    }
+
+    /// Whether `group` may have a node within `reach` of `cell`.
+    #[inline(always)]
+    pub fn may_reach(&self, cell: usize, group: usize, reach: f32) -> bool {
+        self.to_centres[group].0[cell] <= ((reach + self.index.balls[group].radius) * SLACK).powi(2)
+    }
+
+    /// Visits, group by group, each cell that may have a node of that group within its `reach`.
+    #[inline(always)]
+    pub fn visit<S: Simd>(&self, simd: S, reach: &Row, visitor: &mut impl Visitor) {
+        let lanes = S::f32s::LEN;
+        let mut list = [0; TILE + WIDE];
+        for (group, (row, ball)) in self.to_centres.iter().zip(&self.index.balls).enumerate() {
+            let mut count = 0;
+            let mut cells = S::u32s::from_fn(simd, |lane| lane as u32);
+            for cell in (0..self.len.min(TILE)).step_by(lanes) {
+                let bound = reach.load(simd, cell).mul_add(SLACK, ball.radius * SLACK);
+                let open = row.load(simd, cell).simd_le(bound * bound);
+                cells
+                    .compress(open)
+                    .store_slice(&mut list[count.min(TILE)..][..lanes]);
+                count += open.to_bitmask().count_ones() as usize;
+                cells += lanes as u32;
+            }
+            while count > 0 && list[count - 1] as usize >= self.len {
+                count -= 1;
+            }
+            // As many cells at a time as give eight independent sums.
+            if lanes == WIDE {
+                self.visit_list::<S, 8>(simd, group, &list[..count], visitor);
+            } else {
+                self.visit_list::<S, 4>(simd, group, &list[..count], visitor);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn visit_list<S: Simd, const N: usize>(
+        &self,
+        simd: S,
+        group: usize,
+        list: &[u32],
+        visitor: &mut impl Visitor,
+    ) {
+        let (blocks, rest) = list.as_chunks::<N>();
+        for block in blocks {
+            let cells = block.map(|cell| cell as u8);
+            let squares = self.squares(simd, cells, [group; N]);
+            for i in 0..N {
+                visitor.visit(cells[i], group, squares[i], false);
+            }
+        }
+        if !rest.is_empty() {
+            let cells = array::from_fn(|i| rest[i.min(rest.len() - 1)] as u8);
+            let squares = self.squares(simd, cells, [group; N]);
+            for i in 0..N {
+                visitor.visit(cells[i], group, squares[i], i >= rest.len());
+            }
+        }
+    }
+}
