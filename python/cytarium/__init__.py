@@ -9,6 +9,8 @@ from cytarium._core import version as __version__
 
 if TYPE_CHECKING:
     from cytarium import datasets as datasets
+    from cytarium import plot as plot
+    from cytarium import quality as quality
     from cytarium import stats as stats
     from cytarium.som.model import Som as Som
     from cytarium.stats import abundance as abundance
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
 # Each public name and its home, imported on first use so that `import cytarium` stays quick.
 _HOMES: dict[str, str] = {
     "Som": "som.model",
+    "quality": "quality",
+    "plot": "plot",
     "medians": "stats",
     "compare_markers": "stats",
     "compare": "stats",

@@ -33,11 +33,11 @@ def find_levels(column: pl.Series, levels: Iterable[Any]) -> list[Any]:
     """Return the values of `column` that `levels` names, as themselves or as text."""
     present = levels_of(column).drop_nulls().to_list()
     found = []
-    for level in levels:
+    for level in [levels] if isinstance(levels, str) else levels:
         same = [value for value in present if value == level or str(value) == str(level)]
         if not same:
             raise ValueError(
-                f"No sample has {column.name!r} {level!r}. Choose `levels` from {listing(present)}."
+                f"No sample has {column.name!r} {level!r}. Choose from {listing(present, 40)}."
             )
         alike = [v for v in present if str(v).strip().casefold() == str(same[0]).strip().casefold()]
         found.append((same[0], alike))

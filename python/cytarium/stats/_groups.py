@@ -1,16 +1,19 @@
 """Groups of cells that share the values of some columns, and each cell's place among them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 from polars.selectors import by_name
 
-from cytarium._base.cells import Frame
+from cytarium._base.cells import Cells, Floats, Frame
 from cytarium._base.checks import listing, require_columns
+from cytarium._base.progress import progress
+from cytarium._base.sampling import pieces
+from cytarium._core import NotFinite
 
 Codes: TypeAlias = NDArray[np.uint32]
 Doubles: TypeAlias = NDArray[np.float64]
@@ -28,6 +31,11 @@ def schema_of(data: Frame) -> pl.Schema:
             "Convert it with `polars.DataFrame(data)`."
         )
     return data.collect_schema()
+
+
+def frames(data: Frame, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+    """Yield the `pieces` of a frame, which are frames."""
+    return cast(Iterator[pl.DataFrame], pieces(data, columns))
 
 
 def distinct(*names: str | Iterable[str] | None) -> list[str]:
@@ -52,12 +60,12 @@ def joined(*columns: pl.Series) -> pl.DataFrame:
 def levels_of(column: pl.Series) -> pl.Series:
     """Return the distinct values, sorted, with any null last."""
     # Without its name, which polars would read as a pattern if it looked like one.
-    return column.alias("").unique().sort(nulls_last=True)
+    return column.alias("").unique().sort(nulls_last=True).alias(column.name)
 
 
 def codes(column: pl.Series, levels: pl.Series) -> Codes:
     """Return each value's position in `levels`, or `len(levels)` if it is not there."""
-    column, absent = column.alias(""), len(levels)
+    column, levels, absent = column.alias(""), levels.alias(""), len(levels)
     if levels.dtype == pl.String:
         names = pl.Enum(levels.drop_nulls())
         column, levels = column.cast(names, strict=False), levels.cast(names)
@@ -112,6 +120,24 @@ class Groups:
         for (name, levels), known in zip(rest, self._steps, strict=True):
             found = _refine(found, codes(piece.get_column(name), levels), len(levels), known)
         return found
+
+    def feed(
+        self,
+        data: Frame,
+        markers: Sequence[str],
+        add: Callable[[list[Floats], Codes], None],
+        job: str,
+    ) -> None:
+        """Give a kernel's `add` the markers and the groups of all cells, batch by batch."""
+        with progress(job, int(self.sizes.sum())) as advance:
+            for piece in frames(data, distinct(self.keys.columns, markers)):
+                cells = Cells(piece, markers)
+                for rows, columns in cells.batches():
+                    try:
+                        add(columns, self.index(piece[rows]))
+                    except NotFinite:
+                        raise cells.not_finite("" if piece is data else " in one batch") from None
+                    advance(rows.stop - rows.start)
 
     @cached_property
     def _levels(self) -> dict[str, pl.Series]:

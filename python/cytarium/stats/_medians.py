@@ -6,11 +6,9 @@ from typing import NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from cytarium._base.cells import Cells, Frame, Markers, marker_names
+from cytarium._base.cells import Frame, Markers, marker_names
 from cytarium._base.checks import listing, whole
-from cytarium._base.progress import progress
-from cytarium._base.sampling import pieces
-from cytarium._core import NotFinite, summary
+from cytarium._core import summary
 from cytarium.stats._groups import Doubles, Groups, distinct, joined, schema_of
 from cytarium.stats._table import Table, require_room
 
@@ -84,15 +82,6 @@ def _search(data: Frame, markers: Sequence[str], groups: Groups) -> Doubles:
     search = summary.Medians(groups.sizes.astype(np.uint32), len(markers), _BUDGET)
     found: Doubles | None = None if len(groups) else np.empty(0)
     while found is None:
-        with progress("Finding medians", int(groups.sizes.sum())) as advance:
-            for piece in pieces(data, distinct(groups.keys.columns, markers)):
-                assert isinstance(piece, pl.DataFrame)
-                cells = Cells(piece, markers)
-                for rows, columns in cells.batches():
-                    try:
-                        search.add(columns, groups.index(piece[rows]))
-                    except NotFinite:
-                        raise cells.not_finite("" if piece is data else " in one batch") from None
-                    advance(rows.stop - rows.start)
+        groups.feed(data, markers, search.add, "Finding medians")
         found = search.end_pass()
     return found.reshape(len(markers), len(groups))

@@ -1,0 +1,144 @@
+"""Pictures of every cell, at its place in the embedding."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
+
+from cytarium._base.cells import Frame, Markers, marker_names
+from cytarium._base.checks import require_columns
+from cytarium.plot import _figure, _maps
+from cytarium.plot._colors import GREY, label_colors
+from cytarium.plot._figure import Figure
+from cytarium.plot._raster import Canvas, Raster
+from cytarium.stats._groups import Doubles, Groups, codes, schema_of
+
+SIDE = 5.0
+"""Inches across a picture of all cells."""
+
+# The longest names that are written on the cells themselves, for so many labels in all.
+_WRITTEN_LENGTH, _WRITTEN_COUNT = 18, 16
+
+
+def embedding(
+    data: Frame, color: str | None = None, *, x: str = "embed_x", y: str = "embed_y"
+) -> Figure:
+    """Draw every cell, coloured by the column `color`, or as a density if there is none.
+
+    Floats, and integers with many values, get a colour scale. Other columns are labels: these are
+    written on the cells, by name or by their number in the legend, and null is grey.
+    `x` and `y` may name any numeric columns, such as `embed_z` or two markers.
+    """
+    if color is None:
+        return _density(Canvas(data, x, y))
+    schema = schema_of(data)
+    require_columns([color], schema)
+    if schema[color].is_integer() or not schema[color].is_numeric():
+        canvas = Canvas(data, x, y, labels=[color])
+        few = len(canvas.keys) <= _maps.MAX_NAMED or color.endswith(("node", "cluster"))
+        if few or not schema[color].is_integer():
+            return _labels(canvas)
+    figure, (axes,) = _figure.panels([color], SIDE, SIDE, margin=0.4)
+    _maps.show_markers([axes], Canvas(data, x, y, [color]), _maps.LARGE, contours=False)
+    return _figure.finish(figure)
+
+
+def markers(
+    data: Frame,
+    markers: Markers,
+    *,
+    contours: bool = True,
+    x: str = "embed_x",
+    y: str = "embed_y",
+) -> Figure:
+    """Draw the embedding once for each marker, coloured by its mean in each pixel.
+
+    The contour, the same in each panel, encloses 95% of the cells.
+    """
+    schema_of(data)
+    names = marker_names(data, markers)
+    figure, panels = _figure.panels([_figure.name_of(name) for name in names], 2.35, 2.0)
+    _maps.show_markers(panels, Canvas(data, x, y, names), _maps.SMALL, contours)
+    return _figure.finish(figure)
+
+
+def densities(
+    data: Frame,
+    by: str = "sample",
+    *,
+    levels: Iterable[Any] | None = None,
+    contours: bool = True,
+    x: str = "embed_x",
+    y: str = "embed_y",
+) -> Figure:
+    """Draw the density of cells for each sample, group or time point: each value of `by`.
+
+    Densities are shares of the panel's own cells. All panels have the same axes, smoothing, colour
+    scale and contour heights. `levels` chooses the panels and their order.
+    """
+    canvas = Canvas(data, x, y, labels=[by])
+    groups = Groups(canvas.keys, [by])
+    labels = groups.keys.to_series()
+    shown = codes(_figure.shown(labels, levels), labels)
+    side = 3.2 if len(shown) <= 3 else 2.0
+    figure, panels = _figure.panels(_figure.names_of(groups.keys[shown]), side, side, margin=0.8)
+
+    raster = Raster(canvas.extent, _maps.SMALL, layers=len(shown))
+    layer_of = np.full(len(groups) + 1, len(shown), np.uint32)
+    layer_of[shown] = np.arange(len(shown))
+    sizes = np.zeros(len(groups) + 1, np.int64)
+    for columns, found in canvas.batches(groups):
+        raster.add(columns, layer_of.take(found))
+        sizes += np.bincount(found, minlength=len(sizes))
+    width = max(1.4 * _maps.bandwidth(np.median(sizes[shown])), 0.006)
+    _show_densities(panels, canvas, raster.smoothed(width) / sizes[shown, None, None], contours)
+    for axes, place in zip(panels, shown, strict=True):
+        _maps.frame(axes, canvas)
+        _maps.note(axes, f"{sizes[place]:,} cells")
+    return _figure.finish(figure)
+
+
+def _labels(canvas: Canvas) -> Figure:
+    (column,) = canvas.keys.columns
+    groups = Groups(canvas.keys, [column])
+    labels = groups.keys.to_series()
+    colors = np.vstack([label_colors(labels), to_rgba_array(GREY)[:, :3]])
+    order = _figure.reading_order(labels) if len(labels) <= _maps.MAX_NAMED else []
+    listed = {i: _figure.name_of(labels[i]) for i in order}
+    written = {i: name for i, name in listed.items() if labels[i] is not None}
+    long = any(len(name) > _WRITTEN_LENGTH for name in written.values())
+    if not labels.dtype.is_integer() and (long or len(written) > _WRITTEN_COUNT):
+        written = {i: str(number) for number, i in enumerate(written, 1)}
+        listed |= {i: f"{number}  {listed[i]}" for i, number in written.items()}
+
+    names = list(listed.values())
+    margin = _figure.legend_width(names, column) if names else 0
+    title = "" if names else f"{column} ({len(labels):,} labels; colours repeat)"
+    figure, (axes,) = _figure.panels([title], SIDE, SIDE, margin)
+    _maps.show_labels(axes, canvas, groups, colors, written)
+    if names:
+        _figure.legend(figure, [_figure.dot(colors[i]) for i in listed], names, column)
+    return _figure.finish(figure)
+
+
+def _density(canvas: Canvas) -> Figure:
+    figure, (axes,) = _figure.panels([f"{canvas.placed:,} cells"], SIDE, SIDE, margin=0.7)
+    raster = Raster(canvas.extent, _maps.LARGE)
+    for columns, _ in canvas.batches():
+        raster.add(columns)
+    density = raster.smoothed(_maps.bandwidth(canvas.placed) / 2) / canvas.placed
+    _show_densities([axes], canvas, density, contours=False)
+    _maps.frame(axes, canvas, raster.counts)
+    return _figure.finish(figure)
+
+
+def _show_densities(panels: list[Axes], canvas: Canvas, shares: Doubles, contours: bool) -> None:
+    relative = shares * shares[0].size
+    scale = _maps.density_scale(relative)
+    heights = _maps.contour_levels(relative) if contours else []
+    for axes, density in zip(panels, relative, strict=True):
+        _maps.show_image(axes, canvas, scale.to_rgba(density, bytes=True))
+        _maps.show_contours(axes, canvas, density, heights)
+    _figure.color_bar(scale, panels, 2, "Density (1 = even spread)")

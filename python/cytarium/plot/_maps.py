@@ -1,0 +1,173 @@
+"""Drawing rasters into axes: dots, densities, contours and the names of populations."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize, PowerNorm
+from matplotlib.patheffects import withStroke
+from numpy.typing import NDArray
+
+from cytarium.plot._colors import DENSITY, INK, VALUES
+from cytarium.plot._figure import FONT, color_bar, wrap
+from cytarium.plot._raster import Canvas, Raster
+from cytarium.stats._groups import Doubles, Groups
+
+LARGE, SMALL = 680, 280
+"""Pixels across a picture, and across one panel of several."""
+COARSE = 96
+MAX_NAMED = 84
+
+# Contours enclose these shares of the cells.
+_ENCLOSED = (0.95, 0.75, 0.4)
+
+
+def frame(axes: Axes, canvas: Canvas, counts: NDArray[Any] | None = None) -> None:
+    """Set the axes to the canvas. With `counts`, say how many cells they lack."""
+    axes.set(xlim=canvas.extent[:2], ylim=canvas.extent[2:])
+    if canvas.is_map:
+        axes.set(xticks=[], yticks=[], box_aspect=1)
+        axes.spines[:].set(visible=True, color="#dddddd")
+    else:
+        axes.set(xlabel=canvas.x, ylabel=canvas.y)
+    if counts is not None and (missing := canvas.total - int(counts.sum())):
+        note(axes, f"{missing:,} of {canvas.total:,} cells not shown")
+
+
+def note(axes: Axes, text: str) -> None:
+    """Write small print in the lower left corner."""
+    axes.text(0.015, 0.015, text, fontsize=FONT - 1.5, color="#666666", transform=axes.transAxes)
+
+
+def show_labels(
+    axes: Axes, canvas: Canvas, groups: Groups, colors: NDArray[Any], names: Mapping[int, str]
+) -> None:
+    """Draw each cell in the colour of its group, and write `names` on those groups.
+
+    `colors` has a further last row for cells of no group. Cells that share a pixel mix.
+    """
+    raster = Raster(canvas.extent, LARGE, values=3)
+    spots = Raster(canvas.extent, COARSE, layers=len(names))
+    layer_of = np.full(len(colors), len(names), np.uint32)
+    layer_of[list(names)] = np.arange(len(names))
+    channels = np.ascontiguousarray(colors.T, np.float32)
+    for columns, found in canvas.batches(groups):
+        places = found.astype(np.intp)
+        raster.add([*columns, *(channel.take(places) for channel in channels)])
+        if names:
+            spots.add(columns, layer_of.take(places))
+    counts, means = raster.dots(_radius(canvas, LARGE))
+    _show_dots(axes, canvas, counts, np.moveaxis(means, 0, -1))
+    _write_names(axes, spots, list(names.values()))
+    frame(axes, canvas, raster.counts)
+
+
+def show_markers(panels: list[Axes], canvas: Canvas, size: int, contours: bool) -> None:
+    """Draw each marker's mean in each pixel, with its colour scale."""
+    raster = Raster(canvas.extent, size, values=len(panels))
+    for columns, _ in canvas.batches():
+        raster.add(columns)
+    if not raster.counts.any():
+        raise ValueError("There is no cell to draw: each has a null among these markers.")
+    counts, means = raster.dots(_radius(canvas, size))
+    density = raster.smoothed(2 * bandwidth(canvas.placed))[0] if contours else None
+    for marker, (axes, image) in enumerate(zip(panels, means, strict=True)):
+        scale = ScalarMappable(Normalize(*_limits(image, counts)), VALUES)
+        _show_dots(axes, canvas, counts, scale.to_rgba(image)[..., :3])
+        color_bar(scale, [axes], size / 300)
+        if density is not None:
+            show_contours(axes, canvas, density, contour_levels(density)[:1])
+        frame(axes, canvas, None if marker else raster.counts)
+
+
+def bandwidth(cells: float) -> float:
+    """Return how far to smooth a density, as a share of the picture's width."""
+    return float(np.clip(0.04 * max(cells, 1) ** (-1 / 6), 0.003, 0.03))
+
+
+def density_scale(densities: Doubles) -> ScalarMappable:
+    """Return a square-root scale, on which rare populations show beside common ones."""
+    return ScalarMappable(PowerNorm(0.5, 0, max(_height(densities, 0.03), 1e-12)), DENSITY)
+
+
+def contour_levels(densities: Doubles) -> list[float]:
+    """Return the heights whose contours enclose set shares of the cells."""
+    return sorted({_height(densities, share) for share in _ENCLOSED})
+
+
+def show_image(axes: Axes, canvas: Canvas, pixels: NDArray[np.uint8]) -> None:
+    """Show rows of RGB pixels, bottom first, over the whole canvas."""
+    axes.imshow(pixels, origin="lower", extent=canvas.extent, aspect="auto")
+
+
+def show_contours(axes: Axes, canvas: Canvas, density: Doubles, levels: list[float]) -> None:
+    """Draw those of `levels` that the density reaches."""
+    if reached := [level for level in levels if density.min() < level < density.max()]:
+        style: Any = {"colors": INK, "linewidths": 0.35, "alpha": 0.7}
+        axes.contour(density, reached, origin="lower", extent=canvas.extent, **style)
+
+
+def _height(densities: Doubles, share: float) -> float:
+    """Return the density above which `share` of the cells lie."""
+    descending = np.sort(densities, axis=None)[::-1]
+    mass = np.cumsum(descending)
+    return float(descending[np.searchsorted(mass, share * mass[-1])])
+
+
+def _limits(means: Doubles, counts: Doubles) -> tuple[float, float]:
+    """Return the range of a marker's colours. Its top is high, as positive cells may be few."""
+    values, weights = means[counts > 0], counts[counts > 0]
+    for shares in ([0.01, 0.998], [0, 1]):
+        low, high = np.quantile(values, shares, weights=weights, method="inverted_cdf")
+        if low < high:
+            return low, high
+    return low, low + max(1, abs(low))
+
+
+def _radius(canvas: Canvas, size: int) -> float:
+    """Return the radius of a cell in pixels: the fewer the cells, the larger."""
+    return float(min(size / 190, 0.55 * size / np.sqrt(canvas.placed)))
+
+
+def _show_dots(axes: Axes, canvas: Canvas, counts: Doubles, colors: Doubles) -> None:
+    """Lay colours on white, more opaque where there are more cells."""
+    solid = max(_height(counts, 0.75), 2)
+    faintest = 0.85 / solid**0.3
+    depth = np.log(np.clip(counts, 1, solid)) / np.log(solid)
+    opacity = np.where(counts > 0, faintest + (1 - faintest) * depth, 0)[..., None]
+    show_image(axes, canvas, (255.5 - 255 * opacity * (1 - colors)).astype(np.uint8))
+
+
+def _write_names(axes: Axes, spots: Raster, names: list[str]) -> None:
+    """Write each name where its cells are dense and in the majority, clear of the other names."""
+    left, right, bottom, top = spots.extent
+    rows, columns = (np.indices((COARSE, COARSE)) + 0.5) / COARSE
+    densities = spots.smoothed(0.015)
+    scores = densities**2 / (densities.sum(axis=0) + 1e-9)
+    taken: list[tuple[float, float, float, float]] = []
+    for layer in np.argsort(spots.counts.sum(axis=(1, 2)), kind="stable"):
+        lines = wrap(names[layer], 24)
+        half, tall = 0.0068 * max(map(len, lines)) + 0.004, 0.014 * len(lines)
+        free = np.ones((COARSE, COARSE), bool)
+        centres = np.clip(columns, half, 1 - half)
+        for x, y, other_half, other_tall in taken:
+            free &= (np.abs(centres - x) > half + other_half) | (
+                np.abs(rows - y) > tall + other_tall
+            )
+        # No name is better than one that sits on other cells.
+        if (score := scores[layer] * free).max() <= 0.02 * scores[layer].max():
+            continue
+        x, y = centres.flat[score.argmax()], rows.flat[score.argmax()]
+        taken.append((x, y, half, tall))
+        axes.text(
+            left + x * (right - left),
+            bottom + y * (top - bottom),
+            "\n".join(lines),
+            fontsize=FONT - 0.5,
+            ha="center",
+            va="center",
+            in_layout=False,
+            path_effects=[withStroke(linewidth=2.5, foreground="white", alpha=0.9)],
+        )

@@ -1,0 +1,137 @@
+"""Cells as pixels. One pass finds the frame of the picture, and a second fills it."""
+
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
+
+import numpy as np
+import polars as pl
+
+from cytarium._base.cells import Cells, Floats, Frame, require_markers
+from cytarium._base.checks import require_columns
+from cytarium._base.progress import progress
+from cytarium._base.verb import Batches
+from cytarium._core import summary
+from cytarium.stats._groups import Codes, Doubles, Groups, distinct, frames, schema_of
+
+Extent: TypeAlias = tuple[float, float, float, float]
+
+# The limits of the axes come from every n-th cell: at most this many.
+_PROBES = 1 << 16
+
+
+class Raster:
+    """Square images of the number of cells in each layer, and of the sums of their values."""
+
+    def __init__(self, extent: Extent, size: int, *, layers: int = 1, values: int = 0) -> None:
+        self.extent = extent
+        self.counts = np.zeros((layers, size, size), np.uint32)
+        self.sums = np.zeros((values, self.counts.size))
+
+    def add(self, columns: Sequence[Floats], layers: Codes | None = None) -> None:
+        """Add cells, given as x, y and their values."""
+        summary.rasterize(list(columns), layers, self.extent, self.counts, self.sums)
+
+    def dots(self, radius: float) -> tuple[Doubles, Doubles]:
+        """Return one layer's counts and mean values, with each cell drawn as a disc."""
+        counts = _spread(self.counts.astype(np.float64), radius)[0]
+        sums = _spread(self.sums.reshape(-1, *counts.shape), radius)
+        return counts, sums / np.maximum(counts, 1)
+
+    def smoothed(self, width: float) -> Doubles:
+        """Return the counts under a Gaussian, whose `width` is a share of the picture's."""
+        places = np.linspace(0, 1, self.counts.shape[1])
+        kernel = np.exp(-0.5 * ((places[:, None] - places) / width) ** 2)
+        kernel[kernel < 1e-6] = 0
+        kernel /= kernel.sum(axis=1).max()
+        blurred: Doubles = kernel @ self.counts.astype(np.float64) @ kernel
+        return blurred
+
+
+class Canvas:
+    """The cells of a picture, with their `extent` and the `keys` that occur in `labels`.
+
+    Cells with a null coordinate or marker are left out, as are the very few that lie far outside.
+    """
+
+    def __init__(
+        self, data: Frame, x: str, y: str, markers: Sequence[str] = (), labels: Sequence[str] = ()
+    ) -> None:
+        schema = schema_of(data)
+        if (x, y) == ("embed_x", "embed_y") and x not in schema:
+            raise ValueError(
+                "The data has no column 'embed_x'. Add it with `som.embed(data)`, or name two "
+                "columns with `x=` and `y=`."
+            )
+        self._data, self._numbers, self._labels = data, [x, y, *markers], labels
+        require_columns([*self._numbers, *labels], schema)
+        require_markers(data, self._numbers)
+        self.x, self.y = x, y
+        self.is_map = all(name.endswith(("embed_x", "embed_y", "embed_z")) for name in (x, y))
+        self.total = self.placed = 0
+        self._survey()
+
+    def batches(self, groups: Groups | None = None) -> Iterator[tuple[list[Floats], Codes]]:
+        """Yield x, y and the markers of some cells, and the places of their labels in `groups`."""
+        with progress("Drawing cells", self.placed) as advance:
+            for piece, _ in self._pieces(self._numbers):
+                for rows, columns in self._finite(piece, self._numbers):
+                    found = np.empty(0, np.uint32) if groups is None else groups.index(piece[rows])
+                    yield columns, found
+                    advance(len(columns[0]))
+
+    def _pieces(self, numbers: list[str]) -> Iterator[tuple[pl.DataFrame, int]]:
+        for piece in frames(self._data, distinct(numbers, self._labels)):
+            gaps = any(piece.get_column(name).has_nulls() for name in numbers)
+            yield piece.drop_nulls(pl.selectors.by_name(numbers)) if gaps else piece, len(piece)
+
+    def _finite(self, piece: pl.DataFrame, numbers: list[str]) -> Batches:
+        cells = Cells(piece, numbers)
+        for rows, columns in cells.batches():
+            if not all(np.isfinite(column).all() for column in columns):
+                raise cells.not_finite(" in one batch" * isinstance(self._data, pl.LazyFrame))
+            yield rows, columns
+
+    def _survey(self) -> None:
+        low, high, probes = np.full(2, np.inf), np.full(2, -np.inf), np.empty((2, 0))
+        step, keys = 1, []
+        for piece, size in self._pieces([self.x, self.y]):
+            self.total += size
+            for _, columns in self._finite(piece, [self.x, self.y]):
+                low = np.minimum(low, [column.min() for column in columns])
+                high = np.maximum(high, [column.max() for column in columns])
+                start, self.placed = self.placed, self.placed + len(columns[0])
+                while self.placed > step * _PROBES:
+                    step, probes = 2 * step, probes[:, ::2]
+                probes = np.hstack([probes, [column[-start % step :: step] for column in columns]])
+            if self._labels:
+                keys.append(Groups(piece, self._labels).keys)
+                keys = [Groups(pl.concat(keys), self._labels).keys]
+        if not self.placed:
+            raise ValueError(f"There is no cell to draw: none has {self.x!r} and {self.y!r}.")
+        self.keys = keys[0] if keys else pl.DataFrame()
+        self.extent = _frame(low, high, probes, self.is_map)
+
+
+def _frame(low: Doubles, high: Doubles, probes: Doubles, square: bool) -> Extent:
+    """Frame all cells, unless a few strays would shrink the others to a speck."""
+    first, last = np.quantile(probes, [0.001, 0.999], axis=1, method="nearest")
+    spans = np.full(2, (last - first).max()) if square else last - first
+    reach = np.where(spans > 0, spans / 2, np.inf)
+    inside = (probes >= (first - reach)[:, None]) & (probes <= (last + reach)[:, None])
+    low = np.where(low >= first - reach, low, probes.min(axis=1, where=inside, initial=np.inf))
+    high = np.where(high <= last + reach, high, probes.max(axis=1, where=inside, initial=-np.inf))
+    centre, sides = (low + high) / 2, np.full(2, (high - low).max()) if square else high - low
+    half = 0.52 * np.where(sides > 0, sides, np.maximum(1, np.abs(centre)))
+    return centre[0] - half[0], centre[0] + half[0], centre[1] - half[1], centre[1] + half[1]
+
+
+def _spread(images: Doubles, radius: float) -> Doubles:
+    if not (reach := int(radius)):
+        return images
+    size = images.shape[1]
+    padded = np.pad(images, ((0, 0), (reach, reach), (reach, reach)))
+    spread = np.zeros_like(images)
+    for row, column in np.ndindex(2 * reach + 1, 2 * reach + 1):
+        if np.hypot(row - reach, column - reach) <= radius:
+            spread += padded[:, row : row + size, column : column + size]
+    return spread

@@ -1,0 +1,129 @@
+"""Measures of how well an embedding keeps labels apart, and of how well a map fits the cells."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike
+from polars.selectors import by_name
+
+from cytarium._base.cells import Cells, Data, Frame, Markers, marker_names
+from cytarium._base.checks import valid_seed, whole
+from cytarium._base.sampling import choose
+from cytarium._core import summary
+from cytarium.stats._groups import Codes, Groups, distinct, frames, unused
+
+__all__ = ["knn_entropy", "knn_purity", "neighborhoods"]
+
+_MAX_NEIGHBORS = 50_000_000
+
+
+def neighborhoods(
+    data: Data,
+    labels: str | ArrayLike | pl.Series,
+    *,
+    coordinates: Markers | None = None,
+    k: int = 100,
+    cells: int = 10_000,
+    seed: int = 0,
+) -> pl.DataFrame:
+    """Score `cells` random cells by the labels of their `k` nearest among all the other cells.
+
+    `data` is a frame with `embed_x`, `embed_y` and any `embed_z` (or the columns `coordinates`),
+    or an array of up to three columns. `labels` names a column, or gives a label for each row.
+    Cells with a null label take no part. With fewer cells, `cells` and `k` shrink to fit.
+
+    Returns each chosen cell's `row` and `label`, its `purity` (the share of the neighbours that
+    have its label) and its `entropy` (of the neighbours' labels, in bits).
+    """
+    k, cells, seed = whole("k", k, 1), whole("cells", cells, 1), valid_seed(seed)
+    frame, axes, label = _labelled(data, labels, coordinates)
+    groups = Groups(frame, [label])
+    row = unused([*axes, label])
+    frame = frame.select(by_name(distinct(axes, label)))
+    total = int(groups.sizes[groups.keys.to_series().is_not_null().to_numpy()].sum())
+    if total < groups.sizes.sum():
+        frame = frame.with_row_index(row).drop_nulls(by_name(label))
+    if total < 2:
+        raise ValueError(f"Neighbours need at least two cells with a label, not {total}.")
+    k, cells = min(k, total - 1), min(cells, total)
+    if k * cells > _MAX_NEIGHBORS:
+        raise ValueError(f"`k` times `cells` is {k * cells:,}; the limit is {_MAX_NEIGHBORS:,}.")
+
+    rows = choose(total, cells, seed)
+    chosen = _rows(frame, rows)
+    found = _neighbors(frame, axes, groups, chosen, rows.astype(np.uint32), k)
+    return pl.DataFrame(
+        {
+            "row": chosen.get_column(row).cast(pl.Int64) if row in chosen else rows,
+            "label": chosen.get_column(label),
+            "purity": (found == groups.index(chosen)[:, None]).mean(axis=1),
+            "entropy": _entropies(found),
+        }
+    )
+
+
+def knn_purity(data: Data, labels: str | ArrayLike | pl.Series, **options: Any) -> float:
+    """Return the mean `purity` of `neighborhoods`, whose options it takes. The best is 1."""
+    return float(neighborhoods(data, labels, **options)["purity"].to_numpy().mean())
+
+
+def knn_entropy(data: Data, labels: str | ArrayLike | pl.Series, **options: Any) -> float:
+    """Return the mean `entropy` of `neighborhoods`, whose options it takes. The best is 0."""
+    return float(neighborhoods(data, labels, **options)["entropy"].to_numpy().mean())
+
+
+def _labelled(
+    data: Data, labels: str | ArrayLike | pl.Series, coordinates: Markers | None
+) -> tuple[Frame, tuple[str, ...], str]:
+    """Return a frame, its columns of coordinates and its column of labels."""
+    if isinstance(data, Frame) and coordinates is None:
+        coordinates = ["embed_x", "embed_y", "embed_z"][: 2 + ("embed_z" in data.collect_schema())]
+    axes = marker_names(data, coordinates)
+    if len(axes) > 3:
+        raise ValueError(f"An embedding has up to three coordinates, not {len(axes)}.")
+    if isinstance(data, Frame) and isinstance(labels, str):
+        return data, axes, labels
+    if isinstance(data, pl.LazyFrame):
+        raise ValueError("For a lazy frame, `labels` must name one of its columns.")
+    if isinstance(labels, str) or np.shape(labels) != (len(data),):
+        raise ValueError(f"`labels` must give one label for each of the {len(data):,} cells.")
+    if isinstance(data, np.ndarray):
+        data = pl.DataFrame(dict(zip(axes, data.T, strict=True)))
+    if not isinstance(labels, pl.Series):
+        array = np.asarray(labels)
+        labels = pl.Series(array.tolist() if array.dtype == object else array, nan_to_null=True)
+    name = unused(data.columns)
+    return data.hstack([labels.alias(name)]), axes, name
+
+
+def _rows(frame: Frame, rows: np.ndarray) -> pl.DataFrame:
+    parts: list[pl.DataFrame] = []
+    offset = 0
+    for piece in frames(frame, frame.collect_schema().names()):
+        first, last = np.searchsorted(rows, [offset, offset + len(piece)])
+        parts.append(piece[rows[first:last] - offset])
+        offset += len(piece)
+    return pl.concat(parts)
+
+
+def _neighbors(
+    frame: Frame, axes: Sequence[str], groups: Groups, chosen: pl.DataFrame, rows: Codes, k: int
+) -> Codes:
+    """Return the groups of each chosen cell's neighbours, as cells x k."""
+    queries = np.hstack([columns for _, columns in Cells(chosen, axes).batches()])
+    # A value that is not finite is reported below, with its column and its count.
+    search = summary.Neighbours(list(np.nan_to_num(queries)), rows, k)
+    groups.feed(frame, axes, search.add, "Finding neighbours")
+    return np.reshape(search.labels(), (len(rows), k))
+
+
+def _entropies(labels: Codes) -> np.ndarray:
+    cells, k = labels.shape
+    ordered = np.sort(labels, axis=1)
+    opens = np.ones((cells, k), bool)
+    opens[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
+    starts = np.flatnonzero(opens)
+    shares = np.diff(starts, append=cells * k) / k
+    return np.bincount(starts // k, shares * np.log2(1 / shares), cells)
