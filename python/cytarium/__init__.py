@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from cytarium.stats import compare_markers as compare_markers
     from cytarium.stats import medians as medians
 
+    _core: Any
+
 # Each public name and its home, imported on first use so that `import cytarium` stays quick.
 _HOMES: dict[str, str] = {
     "Som": "som.model",
