@@ -79,3 +79,18 @@ def test_unlabelled_cells_take_no_part():
 def test_bad_input_is_named(points, labels, message):
     with pytest.raises(ValueError, match=message):
         quality.neighborhoods(points, labels)
+
+
+@pytest.mark.parametrize("grid", [(7, 4), (3, 4, 5)])
+def test_map_errors_match_float64_references(grid):
+    markers = cy.datasets.marker_names(8)
+    cells = cy.datasets.simulate(3000, 8)
+    som, values = cy.Som.fit(cells, markers, grid=grid), cells.select(markers).to_numpy()
+    distances, nodes = KDTree(som.codes).query(values, 2)
+    steps = np.abs(som.positions[nodes[:, 0]] - som.positions[nodes[:, 1]]).max(axis=1)
+    assert 0 < (steps > 1).mean() < 0.6
+    for data in (cells, cells.lazy(), values):
+        assert quality.quantization_error(som, data) == pytest.approx(distances[:, 0].mean(), 1e-5)
+        assert quality.topographic_error(som, data) == pytest.approx((steps > 1).mean(), abs=1e-3)
+    with pytest.raises(ValueError, match="no cells"):
+        quality.quantization_error(som, cells.clear())

@@ -1,6 +1,6 @@
 """Measures of how well an embedding keeps labels apart, and of how well a map fits the cells."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,13 +8,15 @@ import polars as pl
 from numpy.typing import ArrayLike
 from polars.selectors import by_name
 
-from cytarium._base.cells import Cells, Data, Frame, Markers, marker_names
+from cytarium._base.cells import Cells, Data, Frame, Markers, marker_names, require_markers
 from cytarium._base.checks import valid_seed, whole
-from cytarium._base.sampling import choose
+from cytarium._base.sampling import choose, pieces
 from cytarium._core import summary
+from cytarium.som.grid import grid_positions
+from cytarium.som.model import Som
 from cytarium.stats._groups import Codes, Groups, distinct, frames, unused
 
-__all__ = ["knn_entropy", "knn_purity", "neighborhoods"]
+__all__ = ["knn_entropy", "knn_purity", "neighborhoods", "quantization_error", "topographic_error"]
 
 _MAX_NEIGHBORS = 50_000_000
 
@@ -72,6 +74,36 @@ def knn_purity(data: Data, labels: str | ArrayLike | pl.Series, **options: Any) 
 def knn_entropy(data: Data, labels: str | ArrayLike | pl.Series, **options: Any) -> float:
     """Return the mean `entropy` of `neighborhoods`, whose options it takes. The best is 0."""
     return float(neighborhoods(data, labels, **options)["entropy"].to_numpy().mean())
+
+
+def quantization_error(som: Som, data: Data) -> float:
+    """Return the mean distance from a cell to its nearest node, in the markers' units."""
+    return _mean(som, data, lambda piece: som.nearest(piece, 1)[1])
+
+
+def topographic_error(som: Som, data: Data) -> float:
+    """Return the share of cells whose two nearest nodes are not neighbours on the grid.
+
+    Diagonal neighbours count. The grid is the one of training, whatever the layout.
+    """
+    axes = np.ascontiguousarray(grid_positions(som.grid).T, np.int16)
+
+    def apart(piece: Any) -> np.ndarray:
+        first, second = som.nearest(piece, 2)[0].T.astype(np.intp, order="C")
+        return np.asarray(np.any([abs(axis[first] - axis[second]) > 1 for axis in axes], axis=0))
+
+    return _mean(som, data, apart)
+
+
+def _mean(som: Som, data: Data, measure: Callable[[Any], np.ndarray]) -> float:
+    require_markers(data, som.markers)
+    total, count = 0.0, 0
+    for piece in pieces(data, som.markers):
+        total += float(measure(piece).sum(dtype=np.float64))
+        count += len(piece)
+    if not count:
+        raise ValueError("There are no cells to measure the map against.")
+    return total / count
 
 
 def _labelled(
