@@ -8,7 +8,7 @@ def squared_distances(cells, codes, weights=1.0):
     return (gaps**2).sum(axis=2)
 
 
-def embed(cells, codes, positions, n=15, k=40, a=1.0, weights="smooth", b=3.0):
+def embed(cells, codes, positions, n=15, k=40, a=1.0, weights="smooth", b=2.0):
     codes, positions = np.asarray(codes, float), np.asarray(positions, float)
     k = min(k, len(codes))
     n = min(n, k)

@@ -21,7 +21,7 @@ def valid_grid(grid: Sequence[int]) -> Grid:
     sides = tuple(whole(f"grid[{axis}]", side, 2) for axis, side in enumerate(grid))
     if math.prod(sides) > MAX_NODES:
         raise ValueError(
-            f"`grid` {sides} has {math.prod(sides):,} nodes; the limit is {MAX_NODES:,} (200 x 200)."
+            f"`grid` {sides} has {math.prod(sides):,} nodes; the limit is {MAX_NODES:,}."
         )
     return sides
 

@@ -16,7 +16,7 @@ AXES = ("embed_x", "embed_y", "embed_z")
 MAX_NEIGHBOURS = 1024
 
 # How fast the smooth weights decay: the n-th neighbour has exp(-b) of the first one's weight.
-_SMOOTH_DECAY = 3.0
+_SMOOTH_DECAY = 2.0
 
 
 def projection(nodes: int, n: int, k: int, a: float, weights: str) -> Projection:

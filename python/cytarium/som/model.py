@@ -49,11 +49,12 @@ class Som(Model):
 
     def __post_init__(self) -> None:
         nodes, markers = math.prod(valid_grid(self.grid)), len(self.markers)
-        for name, shapes in {
+        allowed: dict[str, list[tuple[int, ...]]] = {
             "codes": [(nodes, markers)],
             "positions": [(nodes, 2), (nodes, 3)],
             "marker_weights": [(markers,)],
-        }.items():
+        }
+        for name, shapes in allowed.items():
             values = np.array(getattr(self, name), np.float32, order="C")
             if values.shape not in shapes:
                 wanted = " or ".join(map(str, shapes))
@@ -188,7 +189,7 @@ class Som(Model):
         prefix: str = "",
         device: str = "auto",
     ) -> pl.Expr:
-        """Return `embed` (or `assign`, with `embed=False`) as an expression: a struct named "som"."""
+        """Return `embed` (or `assign`, with `embed=False`) as a struct expression, "som"."""
         settings = projection(len(self.codes), n, k, a, weights) if embed else None
         return self._verb(settings, device, None).expr(prefix).alias("som")
 

@@ -1,5 +1,6 @@
 """Batch training: the schedule, the starting codes and the loop over epochs."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -42,7 +43,7 @@ class Schedule:
     ) -> Self:
         """Plan `epochs` over `total` cells from `radius` down. With `grow`, early ones take few."""
         settling = round(epochs * _SETTLING_SHARE)
-        shaping, nodes = epochs - settling, np.prod(grid)
+        shaping, nodes = epochs - settling, math.prod(grid)
         first = max(max(grid) / 3, 1.0) if radius is None else radius
         radii = np.geomspace(_SHAPED_RADIUS, first, shaping)[::-1]
         wanted = np.geomspace(
@@ -62,7 +63,7 @@ def principal_start(sample: Sample, weights: Floats, grid: Grid, seed: int) -> F
     cells -= centre[:, None]
     rest = cells * weights[:, None]
     rng = np.random.default_rng((seed, 0, 2))
-    codes = np.tile(centre, (np.prod(grid), 1))
+    codes = np.tile(centre, (math.prod(grid), 1))
     steps = grid_positions(grid) / (np.array(grid) - 1) * 2 - 1
     # Power iteration through einsum: unlike BLAS, it gives the same bits at any thread count.
     for axis in np.argsort(grid, kind="stable")[::-1]:
@@ -71,7 +72,7 @@ def principal_start(sample: Sample, weights: Floats, grid: Grid, seed: int) -> F
             scores = np.einsum("m,mc->c", np.einsum("mc,c->m", rest, scores), rest)
             scores /= np.sqrt(np.square(scores).sum()) or 1.0
         rest -= np.outer(np.einsum("mc,c->m", rest, scores), scores)
-        deviation = np.einsum("mc,c->m", cells, scores) / np.sqrt(len(scores))
+        deviation = np.einsum("mc,c->m", cells, scores) / np.sqrt(cells.shape[1])
         codes += np.outer(steps[:, axis], 1.5 * deviation)
     return codes.astype(np.float32)
 
