@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self, overload
 
@@ -11,19 +11,18 @@ import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
 from cytarium._base.cells import Cells, Data, Floats, Frame, Markers, marker_names
-from cytarium._base.checks import real, require_columns, valid_seed, whole
+from cytarium._base.checks import one_of, real, require_columns, valid_seed, whole
 from cytarium._base.model import Model, State
 from cytarium._base.scale import Scale
 from cytarium._base.verb import Batches, FrameT, Outputs, Verb
 from cytarium.som import training
+from cytarium.som.clusters import COLUMNS, Choice, Clusters, Labels
+from cytarium.som.consensus import consensus
 from cytarium.som.cpu import Cpu
 from cytarium.som.engine import Codebook, Projection
 from cytarium.som.grid import Grid, grid_positions, valid_grid
 from cytarium.som.mapping import AXES, MAX_NEIGHBOURS, mapping_verb, projection
 from cytarium.som.sample import Sample
-
-# Columns that describe a cell's node. They go stale when the cell is assigned anew.
-_NODE_LABELS = ("cluster", "cluster_name")
 
 
 class Assignment(NamedTuple):
@@ -46,6 +45,7 @@ class Som(Model):
     marker_weights: Floats
     """The distance to a node is the length of `marker_weights * (cell - code)`."""
     _scale: Scale | None
+    _clusters: Clusters | None = None
 
     def __post_init__(self) -> None:
         nodes, markers = math.prod(valid_grid(self.grid)), len(self.markers)
@@ -134,7 +134,7 @@ class Som(Model):
         """
         verb = self._verb(None, device, data)
         if isinstance(data, Frame):
-            return _add(verb, data, prefix, _NODE_LABELS)
+            return _add(verb, data, prefix, COLUMNS)
         out = verb.outputs(data)
         return Assignment(np.asarray(out["node"]), np.asarray(out["node_distance"]))
 
@@ -174,7 +174,7 @@ class Som(Model):
         """
         verb = self._verb(projection(len(self.codes), n, k, a, weights), device, data)
         if isinstance(data, Frame):
-            return _add(verb, data, prefix, AXES + _NODE_LABELS)
+            return _add(verb, data, prefix, AXES + COLUMNS)
         # The columns are the rows of one matrix.
         return np.asarray(np.asarray(verb.outputs(data)["embed_x"]).base).T
 
@@ -205,13 +205,53 @@ class Som(Model):
         out = Verb("Searching", self.markers, self._scale, {}, compute).outputs(data)
         return Assignment(np.asarray(out["node"]), np.asarray(out["distance"]))
 
+    @property
+    def clusters(self) -> Labels | None:
+        """Each node's cluster, or None before `metacluster`."""
+        return None if self._clusters is None else self._clusters.of_node
+
+    @property
+    def cluster_names(self) -> dict[int, str]:
+        """The names that `name_clusters` gave."""
+        return {} if self._clusters is None else dict(self._clusters.names)
+
+    def metacluster(self, k: int, *, method: str = "consensus", seed: int = 0) -> Self:
+        """Return the map with its nodes in `k` clusters, numbered from 0, the largest first."""
+        nodes = len(self.codes)
+        if whole("k", k, 1) > nodes:
+            raise ValueError(f"`k` is {k}, but the map has only {nodes} nodes. Use a larger grid.")
+        one_of("method", method, ("consensus",))
+        groups = consensus(self.codes.astype(np.float64) * self.marker_weights, k, valid_seed(seed))
+        return replace(self, _clusters=Clusters.by_size(groups, np.ones(nodes)))
+
+    def name_clusters(self, names: Mapping[int, str] | Mapping[str, str]) -> Self:
+        """Return the map with clusters named, as in `{0: "T", 3: "T", 1: "B"}`.
+
+        Cells then get a `cluster_name` too; that of an unnamed cluster is its number.
+        """
+        return replace(self, _clusters=self._clustered().named(names))
+
+    def merge_clusters(self, clusters: Choice, name: str | None = None) -> Self:
+        """Return the map with `clusters` as one, under their lowest number. Others keep theirs."""
+        return replace(self, _clusters=self._clustered().merged(clusters, name))
+
+    def with_layout(self, layout: ArrayLike) -> Self:
+        """Return the map with other node positions (nodes x 2 or 3)."""
+        return replace(self, positions=np.asarray(layout))
+
+    def _clustered(self) -> Clusters:
+        if self._clusters is None:
+            raise ValueError("The map has no clusters yet. Call `metacluster` first.")
+        return self._clusters
+
     @cached_property
     def _book(self) -> Codebook:
         return Codebook(self.codes, self.marker_weights, self.positions)
 
     def _verb(self, settings: Projection | None, device: str, data: Data | None) -> Verb:
         cells = len(data) if isinstance(data, pl.DataFrame | np.ndarray) else None
-        return mapping_verb(self._book, self.markers, self._scale, [], settings, device, cells)
+        labels = [] if self._clusters is None else self._clusters.columns
+        return mapping_verb(self._book, self.markers, self._scale, labels, settings, device, cells)
 
     def _state(self) -> State:
         return {
@@ -221,6 +261,7 @@ class Som(Model):
             "positions": self.positions,
             "marker_weights": self.marker_weights,
             "scale": None if self._scale is None else self._scale.state(),
+            "clusters": self._clusters and self._clusters.state(),
         }
 
     @classmethod
@@ -233,6 +274,7 @@ class Som(Model):
             state["positions"],
             state["marker_weights"],
             state["scale"] and Scale.from_state(state["scale"], len(markers)),
+            state["clusters"] and Clusters.from_state(state["clusters"], len(state["codes"])),
         )
 
 
