@@ -9,14 +9,26 @@ from cytarium._core import version as __version__
 
 if TYPE_CHECKING:
     from cytarium import datasets as datasets
+    from cytarium import io as io
     from cytarium import plot as plot
     from cytarium import quality as quality
     from cytarium import stats as stats
+    from cytarium.io import FcsWarning as FcsWarning
+    from cytarium.io import Panel as Panel
+    from cytarium.io import infer_panel as infer_panel
+    from cytarium.io import read_fcs as read_fcs
+    from cytarium.io import read_header as read_header
+    from cytarium.io import scan_fcs as scan_fcs
     from cytarium.som.model import Som as Som
     from cytarium.stats import abundance as abundance
     from cytarium.stats import compare as compare
     from cytarium.stats import compare_markers as compare_markers
     from cytarium.stats import medians as medians
+    from cytarium.transforms import Spillover as Spillover
+    from cytarium.transforms import arcsinh as arcsinh
+    from cytarium.transforms import compensate as compensate
+    from cytarium.transforms import logicle as logicle
+    from cytarium.transforms import logicle_widths as logicle_widths
 
     _core: Any
 
@@ -31,6 +43,18 @@ _HOMES: dict[str, str] = {
     "abundance": "stats",
     "stats": "stats",
     "datasets": "datasets",
+    "io": "io",
+    "FcsWarning": "io",
+    "Panel": "io",
+    "infer_panel": "io",
+    "read_fcs": "io",
+    "read_header": "io",
+    "scan_fcs": "io",
+    "Spillover": "transforms",
+    "arcsinh": "transforms",
+    "compensate": "transforms",
+    "logicle": "transforms",
+    "logicle_widths": "transforms",
 }
 
 __all__ = ["__version__", "load", "set_threads", "threads"]

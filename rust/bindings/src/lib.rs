@@ -2,6 +2,7 @@
 
 mod arrays;
 mod errors;
+mod events;
 mod runtime;
 mod som;
 mod summary;
@@ -12,6 +13,8 @@ use pyo3::prelude::*;
 mod _core {
     #[pymodule_export]
     use crate::errors::NotFinite;
+    #[pymodule_export]
+    use crate::events::events;
     #[pymodule_export]
     use crate::runtime::{set_threads, threads};
     #[pymodule_export]

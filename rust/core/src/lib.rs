@@ -7,6 +7,7 @@ mod columns;
 mod control;
 pub mod embed;
 mod error;
+pub mod events;
 mod random;
 pub mod simd;
 pub mod som;

@@ -1,0 +1,23 @@
+"""Files in and out: FCS, sample sheets, panels, tables of cells and AnnData."""
+
+from cytarium.io.cohort import Cohort, FcsWarning, Member
+from cytarium.io.conditions import condition
+from cytarium.io.header import Header, read_header
+from cytarium.io.panel import Panel
+from cytarium.io.read import infer_panel, open_cohort, read_fcs, scan_fcs
+from cytarium.io.text import FcsError
+
+__all__ = [
+    "Cohort",
+    "FcsError",
+    "FcsWarning",
+    "Header",
+    "Member",
+    "Panel",
+    "condition",
+    "infer_panel",
+    "open_cohort",
+    "read_fcs",
+    "read_header",
+    "scan_fcs",
+]

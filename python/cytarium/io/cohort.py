@@ -1,0 +1,278 @@
+"""Many files as one frame: aligned by column name, each with its sample's name and sheet row."""
+
+import sys
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import polars as pl
+from polars.io.plugins import register_io_source
+
+from cytarium._base.checks import listing
+from cytarium._base.progress import progress
+from cytarium._base.tables import TableLike
+from cytarium.io.channels import unused
+from cytarium.io.fcs import FcsFile
+from cytarium.io.paths import sample_names
+from cytarium.io.sheet import Fields, join_sheet
+from cytarium.io.source import Column, Source
+from cytarium.io.tabular import TableFile
+
+
+class FcsWarning(UserWarning):
+    """Files were read, and something about them is worth knowing."""
+
+
+@dataclass(frozen=True)
+class Member:
+    """One file of a cohort. It pickles, so a worker can scan it as the cohort would."""
+
+    name: str
+    source: Source
+    columns: Mapping[str, Column] = field(repr=False)
+    """The file's column behind each of the cohort's."""
+    schema: Mapping[str, pl.DataType] = field(repr=False)
+    samples: Mapping[str, Fields]
+    """The sheet's values for each sample in the file: one, unless it has a `sample` column."""
+
+    @property
+    def path(self) -> Path:
+        """The file's absolute path."""
+        return self.source.path
+
+    @property
+    def events(self) -> int:
+        """The number of events."""
+        return self.source.events
+
+    def scan(self) -> pl.LazyFrame:
+        """Return this file's rows of the cohort, lazily."""
+        if isinstance(self.source, TableFile):
+            return self.source.scan().select(self._expressions(list(self.schema)))
+        return _stream([self])
+
+    def read(
+        self, names: Sequence[str], rows: range, advance: Callable[[float], None] | None = None
+    ) -> pl.DataFrame:
+        """Return the named columns of some rows of an FCS file."""
+        assert isinstance(self.source, FcsFile)
+        wanted = [name if name in self.columns else "sample" for name in names]
+        stored = dict.fromkeys(self.columns[name].name for name in wanted if name in self.columns)
+        frame = self.source.read(list(stored), rows.start, len(rows), advance)
+        if "sample" in self.columns:
+            return frame.select(self._expressions(names))
+        # Stacking columns does not start polars' own threads, which a forked child lacks.
+        fields = {"sample": self.name, **self.samples[self.name]}
+        series = [
+            frame.get_column(self.columns[name].name).alias(name).cast(self.schema[name])
+            if name in self.columns
+            else pl.Series(name, [fields[name]], pl.String).new_from_index(0, len(rows))
+            for name in names
+        ]
+        return pl.DataFrame(series or None, height=len(rows))
+
+    def probe(self, names: Sequence[str], count: int) -> pl.DataFrame:
+        """Return about `count` events of the named columns."""
+        frame = self.source.probe([self.columns[name].name for name in names], count)
+        return frame.rename(dict(zip(frame.columns, names, strict=True)))
+
+    def _expressions(self, names: Sequence[str]) -> Iterator[pl.Expr]:
+        for name in names:
+            if name in self.columns:
+                value = pl.selectors.by_name(self.columns[name].name).cast(self.schema[name])
+            elif "sample" in self.columns:
+                values = {sample: fields[name] for sample, fields in self.samples.items()}
+                value = pl.col("sample").cast(pl.String)
+                value = value.replace_strict(values, default=None, return_dtype=pl.String)
+            else:
+                value = pl.lit({"sample": self.name, **self.samples[self.name]}[name], pl.String)
+            yield value.alias(name)
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """Files whose columns line up. Their values are compensated, and not yet transformed."""
+
+    files: tuple[Member, ...]
+    notes: tuple[str, ...]
+    """Each thing worth knowing, once, with the files that it concerns."""
+
+    @classmethod
+    def of(
+        cls,
+        sources: Sequence[Source],
+        columns: Sequence[Mapping[str, Column]],
+        sheet: TableLike | None,
+        *,
+        common: bool,
+    ) -> Self:
+        """Align `sources`, whose `columns` are given under the names that they are to have."""
+        names = sample_names([source.path for source in sources])
+        notes = _gather_notes(sources, names)
+        shared = _shared(names, columns, common, notes)
+        inside = [
+            _samples_in(s) if "sample" in c else [] for s, c in zip(sources, columns, strict=True)
+        ]
+        samples: list[tuple[str, Path | None]] = []
+        for name, source, own in zip(names, sources, inside, strict=True):
+            samples += [(sample, None) for sample in own] or [(name, source.path)]
+        samples = list(dict.fromkeys(samples))
+        rows = [{}] * len(samples) if sheet is None else join_sheet(sheet, samples, notes)
+        fields = {name: row for (name, _), row in zip(samples, rows, strict=True)}
+        schema = {name: _common_type(name, [c[name].dtype for c in columns]) for name in shared}
+        if clash := [n for n in rows[0] if n in schema and schema[n].is_numeric()]:
+            raise ValueError(
+                f"The sample sheet and the files both have {listing(clash)}. Rename the sheet's."
+            )
+        kept = [name for name in shared if name not in rows[0]]
+        schema = {name: schema[name] for name in kept}
+        schema |= dict.fromkeys(["sample", *rows[0]], pl.String())
+        members = (
+            Member(
+                name,
+                source,
+                {n: found[n] for n in [*kept, *["sample"] * bool(own)]},
+                schema,
+                {sample: fields[sample] for sample in own or [name]},
+            )
+            for name, source, found, own in zip(names, sources, columns, inside, strict=True)
+        )
+        return cls(tuple(members), tuple(notes))
+
+    @property
+    def events(self) -> int:
+        """The number of events in all files, known without reading them."""
+        return sum(file.events for file in self.files)
+
+    @property
+    def schema(self) -> pl.Schema:
+        """The files' columns, then `sample`, then the sheet's."""
+        return pl.Schema(self.files[0].schema)
+
+    @property
+    def samples(self) -> pl.DataFrame:
+        """A row for each sample: `sample` and the sheet's columns."""
+        rows = {n: {"sample": n, **row} for file in self.files for n, row in file.samples.items()}
+        first = next(iter(rows.values()))
+        return pl.DataFrame(list(rows.values()), dict.fromkeys(first, pl.String))
+
+    def scan(self) -> pl.LazyFrame:
+        """Return every event, lazily, file after file."""
+        if all(isinstance(file.source, FcsFile) for file in self.files):
+            return _stream(self.files)
+        return pl.concat([file.scan() for file in self.files], parallel=False)
+
+    def read(self) -> pl.DataFrame:
+        """Return every event."""
+        with progress("Reading files", self.events) as advance:
+            frames = [
+                file.read(list(file.schema), range(file.events), advance)
+                if isinstance(file.source, FcsFile)
+                else file.scan().collect()
+                for file in self.files
+            ]
+        return pl.concat(frames, rechunk=False)
+
+
+def warn(notes: Sequence[str]) -> None:
+    """Give all of `notes` as one warning, from the line that called cytarium."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("cytarium."):
+        level, frame = level + 1, frame.f_back
+    if notes:
+        warnings.warn("; ".join(notes) + ".", FcsWarning, stacklevel=level)
+
+
+def _stream(files: Sequence[Member]) -> pl.LazyFrame:
+    schema = dict(files[0].schema)
+    # To count rows polars asks for the first column, so the first is one that costs nothing.
+    counter = unused("row", schema)
+
+    def batches(
+        wanted: list[str] | None, predicate: pl.Expr | None, limit: int | None, _: int | None
+    ) -> Iterator[pl.DataFrame]:
+        wanted = [counter, *schema] if wanted is None else wanted
+        tested = [] if predicate is None else predicate.meta.root_names()
+        names = [name for name in dict.fromkeys([*wanted, *tested]) if name != counter]
+        left = sum(file.events for file in files) if limit is None else limit
+        for file in files:
+            assert isinstance(file.source, FcsFile)
+            rows = range(min(file.events, left))
+            left -= len(rows)
+            by_sheet = tested and not set(tested).intersection(file.columns)
+            if by_sheet and "sample" not in file.columns:
+                assert predicate is not None
+                if file.read(tested, range(1)).filter(predicate).is_empty():
+                    continue
+            for start in rows[:: file.source.batch_events]:
+                frame = file.read(names, rows[start : start + file.source.batch_events])
+                if counter in wanted:
+                    frame = frame.with_columns(pl.lit(None, pl.Boolean).alias(counter))
+                frame = frame if predicate is None else frame.filter(predicate)
+                yield frame if frame.columns == wanted else frame[wanted]
+
+    source = register_io_source(
+        batches, schema={counter: pl.Boolean(), **schema}, is_pure=True, explain_name="FCS"
+    )
+    return source.drop(counter)
+
+
+def _gather_notes(sources: Sequence[Source], names: Sequence[str]) -> list[str]:
+    concerned = defaultdict(list)
+    for source, name in zip(sources, names, strict=True):
+        for note in (*source.notes, *["there are no events"] * (not source.events)):
+            concerned[note].append(name if "/" in name else source.path.name)
+    return [
+        f"In {files[0]}{f' and {len(files) - 1} more' * (len(files) > 1)}, {note}"
+        for note, files in concerned.items()
+    ]
+
+
+def _shared(
+    names: Sequence[str], columns: Sequence[Mapping[str, Column]], common: bool, notes: list[str]
+) -> list[str]:
+    """Return the columns that every file has, in the order of the first."""
+    shared = [n for n in columns[0] if n != "sample" and all(n in other for other in columns)]
+    extras, known = defaultdict(list), {*shared, "sample"}
+    for name, found in zip(names, columns, strict=True):
+        extras[tuple(sorted(found.keys() - known))].append(name)
+    if len(extras) > 1 and (not common or not shared):
+        lines = [
+            f"\n  {listing(files, 3)}: {listing(extra, 30) or 'no others'}"
+            for extra, files in list(extras.items())[:20]
+        ]
+        raise ValueError(
+            f"The files have different channels. Beside the {len(shared)} that all have, there are:"
+            + "".join(lines)
+            + "\nKeep only those that all have with `common=True`, or give a panel that names them."
+        )
+    if dropped := sorted({name for extra in extras for name in extra}):
+        notes.append(f"Not every file has {listing(dropped)}, so they were left out")
+    if moved := [n for n in shared if len({found[n].channel for found in columns}) > 1]:
+        notes.append(f"The channel of {listing(moved, 6)} differs between files")
+    return shared
+
+
+def _common_type(name: str, dtypes: Sequence[pl.DataType]) -> pl.DataType:
+    if len(set(dtypes)) == 1:
+        return dtypes[0]
+    if all(dtype.is_numeric() for dtype in dtypes):
+        return pl.Float64()
+    if any(dtype.is_float() for dtype in dtypes):
+        raise ValueError(f"The column {name!r} holds numbers in some files and text in others.")
+    return pl.String()
+
+
+def _samples_in(source: Source) -> list[str]:
+    """Return the values of a file's own `sample` column."""
+    if isinstance(source, FcsFile):
+        return list(source.codings["sample"].labels)
+    assert isinstance(source, TableFile)
+    distinct = source.frame.select(pl.col("sample").cast(pl.String).unique(maintain_order=True))
+    values = distinct.collect(engine="streaming").to_series()
+    if values.has_nulls():
+        raise ValueError(f"In {source.path}, some cells have no `sample`. Give each cell one.")
+    return values.to_list()

@@ -1,0 +1,187 @@
+"""Opening, reading and scanning files."""
+
+from dataclasses import replace
+from typing import Literal, TypeAlias
+
+import polars as pl
+
+from cytarium._base.checks import one_of
+from cytarium._base.progress import progress
+from cytarium._base.tables import TableLike
+from cytarium.io import infer
+from cytarium.io.cohort import Cohort, warn
+from cytarium.io.fcs import AT_LIMIT, Compensation, FcsFile
+from cytarium.io.panel import FrameT, Panel
+from cytarium.io.paths import FCS_SUFFIXES, PARQUET_SUFFIXES, TEXT_SUFFIXES, Paths, find_files
+from cytarium.io.source import Source
+from cytarium.io.tabular import TableFile
+from cytarium.transforms.spillover import MatrixLike, as_spillover
+
+Compensate: TypeAlias = Literal["auto"] | bool | MatrixLike
+PanelLike: TypeAlias = Panel | TableLike
+Limits: TypeAlias = Literal["keep", "flag", "drop"]
+
+
+def read_fcs(
+    paths: Paths,
+    *,
+    samples: TableLike | None = None,
+    compensate: Compensate = "auto",
+    raw: bool = False,
+    panel: PanelLike | None = None,
+    common: bool = False,
+    limits: Limits = "keep",
+    dataset: int | None = None,
+) -> pl.DataFrame:
+    """Read FCS or LMD files into one frame, with a row per event.
+
+    The channels come first, in file order, named by marker where that is present and unique and
+    otherwise by channel. Then come `sample`, the file's stem, and the sheet's columns, as text.
+
+    Args:
+        paths: A file, a folder, a pattern such as "data/*.fcs", or a list of these.
+        samples: A sample sheet (CSV, Excel or a frame) with a column of file names.
+        compensate: "auto" applies each file's own spillover matrix, unless its values are plainly
+            compensated or transformed already. True always applies it and False never does. A
+            matrix (a `Spillover`, a file or a frame) is applied to every file.
+        raw: Give the stored values, with no gain, logarithmic scaling or compensation.
+        panel: A panel (CSV, Excel, a frame or a `Panel`) that names and transforms the channels.
+        common: Keep the columns that all files have, where differing ones would be an error.
+        limits: "drop" removes the events at a detector's limit, and "flag" marks them in a column
+            `at_limit`.
+        dataset: The data set to read from a file that holds several, counted from 0.
+
+    Raises a ValueError that names the file if one is damaged or cut short. Harmless departures
+    from the standard give one `FcsWarning` for the whole call.
+    """
+    cohort, used = _open_fcs(paths, samples, compensate, raw, panel, common, limits, dataset)
+    return _finish(cohort.read(), used, limits)
+
+
+def scan_fcs(
+    paths: Paths,
+    *,
+    samples: TableLike | None = None,
+    compensate: Compensate = "auto",
+    raw: bool = False,
+    panel: PanelLike | None = None,
+    common: bool = False,
+    limits: Limits = "keep",
+    dataset: int | None = None,
+) -> pl.LazyFrame:
+    """Return what `read_fcs` would, as a lazy frame that streams.
+
+    The files are checked now. A query decodes only the columns and the files that it needs, and
+    counting rows reads no events.
+    """
+    cohort, used = _open_fcs(paths, samples, compensate, raw, panel, common, limits, dataset)
+    return _finish(cohort.scan(), used, limits)
+
+
+def open_cohort(
+    paths: Paths,
+    *,
+    samples: TableLike | None = None,
+    panel: PanelLike | None = None,
+    compensate: Compensate | None = None,
+    common: bool = False,
+    flag_limits: bool = False,
+    dataset: int | None = None,
+) -> tuple[Cohort, Panel]:
+    """Open FCS, Parquet or CSV files of cells, and settle their panel, inferring it if need be.
+
+    The cohort's columns have the panel's names and are compensated; `panel.apply` transforms
+    them. `compensate` defaults to the choice that a `Panel` carries, or "auto". Nothing is warned
+    about: see `cohort.notes`. The other arguments are those of `read_fcs`.
+    """
+    given = _as_panel(panel)
+    choice = (
+        _choice(compensate) if compensate is not None else given.compensate if given else "auto"
+    )
+    files = find_files(paths, FCS_SUFFIXES, PARQUET_SUFFIXES, TEXT_SUFFIXES)
+    sources: list[Source] = []
+    with progress("Opening files", len(files)) as advance:
+        for path in files:
+            if path.suffix.lower() in (*PARQUET_SUFFIXES, *TEXT_SUFFIXES):
+                sources.append(TableFile.open(path, choice))
+            else:
+                sources.append(FcsFile.open(path, choice, dataset=dataset, limits=flag_limits))
+            advance(1)
+    cohort, used = _align(sources, samples, given, common)
+    return cohort, replace(used or infer.infer_panel(cohort), compensate=choice)
+
+
+def infer_panel(paths: Paths, *, compensate: Compensate = "auto", common: bool = False) -> Panel:
+    """Pick the markers and fit their transforms, from the files' keywords and values.
+
+    `panel.to_frame()` gives the reason for each choice, and `panel.write(path)` a file to edit.
+    """
+    cohort, panel = open_cohort(paths, compensate=compensate, common=common)
+    warn(cohort.notes)
+    return panel
+
+
+def _open_fcs(
+    paths: Paths,
+    samples: TableLike | None,
+    compensate: Compensate,
+    raw: bool,
+    panel: PanelLike | None,
+    common: bool,
+    limits: Limits,
+    dataset: int | None,
+) -> tuple[Cohort, Panel | None]:
+    flag = one_of("limits", limits, ("keep", "flag", "drop")) != "keep"
+    given, choice = _as_panel(panel), _choice(compensate)
+    if raw and (given or choice not in ("auto", False)):
+        raise ValueError("`raw=True` gives stored values, so it takes no panel and no matrix.")
+    if given and choice == "auto":
+        choice = given.compensate
+    sources = [
+        FcsFile.open(path, choice, raw=raw, dataset=dataset, limits=flag)
+        for path in find_files(paths, FCS_SUFFIXES)
+    ]
+    cohort, used = _align(sources, samples, given, common)
+    warn(cohort.notes)
+    return cohort, used
+
+
+def _align(
+    sources: list[Source] | list[FcsFile],
+    sheet: TableLike | None,
+    panel: Panel | None,
+    common: bool,
+) -> tuple[Cohort, Panel | None]:
+    if panel is None:
+        columns = [{column.name: column for column in source.columns} for source in sources]
+        return Cohort.of(sources, columns, sheet, common=common), None
+    # A row with only a channel keeps the name that the first file gives it.
+    located = panel.locate(sources[0].columns, str(sources[0].path))
+    entries = tuple(
+        replace(entry, marker=entry.marker or (column.name if column else entry.channel))
+        for entry, column in zip(panel.entries, located, strict=True)
+    )
+    panel = replace(panel, entries=entries)
+    columns = [panel.name_columns(source.columns, str(source.path)) for source in sources]
+    cohort = Cohort.of(sources, columns, sheet, common=True)
+    notes = list(cohort.notes)
+    panel = infer.complete_panel(panel, cohort, notes)
+    return replace(cohort, notes=tuple(notes)), panel
+
+
+def _finish(cells: FrameT, panel: Panel | None, limits: Limits) -> FrameT:
+    if limits == "drop":
+        cells = cells.filter(~pl.col(AT_LIMIT)).drop(AT_LIMIT)
+    return panel.apply(cells) if panel else cells
+
+
+def _as_panel(panel: PanelLike | None) -> Panel | None:
+    return panel if panel is None or isinstance(panel, Panel) else Panel.read(panel)
+
+
+def _choice(compensate: Compensate) -> Compensation:
+    if isinstance(compensate, bool):
+        return compensate
+    return (
+        "auto" if isinstance(compensate, str) and compensate == "auto" else as_spillover(compensate)
+    )

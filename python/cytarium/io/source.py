@@ -1,0 +1,42 @@
+"""A file of cells, whatever its format."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import polars as pl
+
+from cytarium.transforms import Spillover
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column of a file."""
+
+    name: str
+    dtype: pl.DataType
+    channel: str
+    marker: str = ""
+    top: float = 0.0
+    """The value at the top of the detector's range, or 0 where that is not known."""
+
+
+@dataclass(frozen=True)
+class Source(ABC):
+    """A file that has been opened and checked. It holds no events, and it pickles."""
+
+    path: Path
+    events: int
+    columns: tuple[Column, ...] = field(repr=False)
+    keywords: Mapping[str, str] = field(repr=False)
+    notes: tuple[str, ...]
+    """What the user should hear about this file, in words that suit other files too."""
+    compensation: str
+    """What is done about spillover, and why."""
+    spillover: Spillover | None = field(repr=False)
+    """The matrix that is applied, with this file's channel and column names."""
+
+    @abstractmethod
+    def probe(self, names: Sequence[str], count: int) -> pl.DataFrame:
+        """Return about `count` events from all over the file, the same ones each time."""

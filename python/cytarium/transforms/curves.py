@@ -1,0 +1,220 @@
+"""The arcsinh and logicle transforms."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any, TypeAlias
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike, NDArray
+
+from cytarium import _core
+from cytarium._base.cells import Cells, Data, Floats, Frame, Markers, marker_names
+from cytarium._base.checks import listing, real, require_columns
+from cytarium._base.sampling import choose, count_cells, take
+from cytarium.transforms.columns import DataT, as_series, empty_columns, replaced
+
+PerMarker: TypeAlias = float | Mapping[str, float]
+
+DEFAULT_WIDTH = 0.5
+# The logicle is tabulated at this many knots, up to this value of the arcsinh beneath it.
+_KNOTS, _REACH = 4096, 16.0
+_WIDTH_CELLS = 200_000
+# Values of an array that are converted to float32 at a time.
+_RUN = 1 << 20
+
+
+@dataclass(frozen=True)
+class Arcsinh:
+    """`asinh(x / cofactor)`."""
+
+    cofactor: float
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "cofactor", real("cofactor", self.cofactor, 1e-30, 1e30))
+
+    def __str__(self) -> str:
+        return f"arcsinh, cofactor {self.cofactor:g}"
+
+    def inverse(self, y: ArrayLike) -> NDArray[np.float64]:
+        """Return the values that transform to `y`."""
+        return np.sinh(np.asarray(y, np.float64)) * self.cofactor
+
+
+@dataclass(frozen=True)
+class Logicle:
+    """The logicle with Gating-ML's parameters, which takes `t` to 1."""
+
+    t: float = 262144.0
+    w: float = DEFAULT_WIDTH
+    m: float = 4.5
+    a: float = 0.0
+
+    def __post_init__(self) -> None:
+        m = real("m", self.m, 0.1, 20)
+        w = real("w", self.w, 0, m / 2)
+        t, a = real("t", self.t, 1e-9, 1e20), real("a", self.a, -w, m - 2 * w)
+        for name, value in {"t": t, "w": w, "m": m, "a": a}.items():
+            object.__setattr__(self, name, value)
+
+    def __str__(self) -> str:
+        return f"logicle, t {self.t:g}, w {self.w:g}, m {self.m:g}, a {self.a:g}"
+
+    @property
+    def centre(self) -> float:
+        """The value that zero transforms to."""
+        return (self.w + self.a) / (self.m + self.a)
+
+    def inverse(self, y: ArrayLike) -> NDArray[np.float64]:
+        """Return the values that transform to `y`."""
+        offset = np.asarray(y, np.float64) - self.centre
+        scaled = self._biexponential(np.abs(offset)) / self._biexponential(1 - self.centre)
+        return np.asarray(np.copysign(self.t * scaled, offset))
+
+    def _biexponential(self, offset: ArrayLike) -> Any:
+        """`exp(b v) - 1 - (b / d)^2 (exp(-d v) - 1)`, which has no curvature at `v = 0`.
+
+        Moore and Parks, "Update for the logicle data scale including operational code
+        implementations", fix `d` by `2 ln(d / b) + w (b + d) = 0`.
+        """
+        b, w = (self.m + self.a) * math.log(10), self.w / (self.m + self.a)
+        low, d = 0.0, b
+        for _ in range(100):
+            middle = (low + d) / 2
+            low, d = (
+                (low, middle) if 2 * math.log(middle / b) + w * (b + middle) > 0 else (middle, d)
+            )
+        v = np.asarray(offset)
+        return np.expm1(b * v) - (b / d) ** 2 * np.expm1(-d * v)
+
+
+Transform: TypeAlias = Arcsinh | Logicle
+
+
+@lru_cache(maxsize=1024)
+def _kernel(transform: Transform) -> Any:
+    if isinstance(transform, Arcsinh):
+        return _core.events.Transform(transform.cofactor, None)
+    # Against an arcsinh that bends at the same place, the logicle is nearly a straight line.
+    decade = 1 / (transform.m + transform.a)
+    cofactor = float(transform.inverse(transform.centre + (transform.w / 2 + 0.3) * decade))
+    offsets = np.linspace(0, (_REACH / math.log(10) + 2 * transform.w + 2) * decade, 4 * _KNOTS)
+    reached = np.arcsinh(transform.inverse(transform.centre + offsets) / cofactor)
+    values = np.interp(np.linspace(0, _REACH, _KNOTS), reached, offsets)
+    return _core.events.Transform(cofactor, (transform.centre, _REACH / (_KNOTS - 1), values))
+
+
+def transformed(data: DataT, transforms: Mapping[str, Transform]) -> DataT:
+    """Return `data` with each named column transformed. An array needs all its columns named."""
+    if isinstance(data, pl.LazyFrame):
+        # One expression a column, so that a query computes only those that it uses.
+        return data.with_columns(
+            pl.selectors.by_name(name).map_batches(
+                partial(_on_batch, transform), pl.Float32, is_elementwise=True
+            )
+            for name, transform in transforms.items()
+        )
+    kernels = list(map(_kernel, transforms.values()))
+    if isinstance(data, np.ndarray) and len(set(kernels)) == 1 and _is_plain(data):
+        whole = np.empty_like(data, np.float32)
+        values, out = data.ravel("K"), whole.ravel("K")
+        for start in range(0, len(out), _RUN):
+            run = slice(start, start + _RUN)
+            kernels[0].apply(np.require(values[run], np.float32, "A"), out[run])
+        return whole
+    outputs = empty_columns(data, len(kernels))
+    for rows, columns in Cells(data, list(transforms)).batches():
+        for kernel, column, out in zip(kernels, columns, outputs, strict=True):
+            kernel.apply(column, out[rows])
+    if isinstance(data, np.ndarray):
+        return np.asarray(outputs.T)
+    return replaced(data, dict(zip(transforms, outputs, strict=True)))
+
+
+def _is_plain(array: NDArray[Any]) -> bool:
+    return type(array) is np.ndarray and (array.flags.c_contiguous or array.flags.f_contiguous)
+
+
+def _on_batch(transform: Transform, batch: pl.Series) -> pl.Series:
+    out = np.empty(len(batch), np.float32)
+    values = batch if batch.dtype == pl.Float32 else batch.cast(pl.Float32)
+    _kernel(transform).apply(values.to_numpy(), out)
+    return as_series(out, batch)
+
+
+def arcsinh(data: DataT, markers: Markers | None = None, *, cofactor: PerMarker) -> DataT:
+    """Return `data` with `asinh(x / cofactor)`, as float32, in place of each of `markers`.
+
+    Compensate first. `cofactor` is a number or maps each marker to one, in the channel's own
+    units: 5 is usual for mass cytometry, 150 for conventional flow and 6000 for Cytek's spectral
+    instruments. With a mapping, `markers` may be left out. Nulls and NaN stay as they are.
+    """
+    settings = _per_marker(data, markers, cofactor=cofactor)
+    return transformed(data, {name: _build(Arcsinh, name, given) for name, given in settings})
+
+
+def logicle(
+    data: DataT,
+    markers: Markers | None = None,
+    *,
+    t: PerMarker = 262144,
+    w: PerMarker = DEFAULT_WIDTH,
+    m: PerMarker = 4.5,
+    a: PerMarker = 0,
+) -> DataT:
+    """Return `data` with the logicle, as float32, in place of each of `markers`.
+
+    Compensate first. The parameters are those of Gating-ML and FlowKit, each a number or a mapping
+    from marker to number: the top of the scale `t`, which becomes 1, the linear width `w` and the
+    whole width `m` in decades, and extra negative decades `a`. Nothing is estimated here, so equal
+    values always give equal results; `logicle_widths` estimates `w`.
+    """
+    settings = _per_marker(data, markers, t=t, w=w, m=m, a=a)
+    return transformed(data, {name: _build(Logicle, name, given) for name, given in settings})
+
+
+def logicle_widths(
+    data: Data, markers: Markers | None = None, *, t: float = 262144, m: float = 4.5
+) -> dict[str, float]:
+    """Estimate each marker's `w` for `logicle` from its negative values.
+
+    The linear part reaches the 5th percentile of those values. It is never narrower than 0.5,
+    which is also the width for a marker with none. Keep the result to use it on later files.
+    """
+    scale = Logicle(t, 0, m)
+    names = marker_names(data, markers)
+    rows = take(data, names, choose(count_cells(data), _WIDTH_CELLS, 0))
+    return {name: estimate_width(column, scale) for name, column in zip(names, rows.T, strict=True)}
+
+
+def estimate_width(values: Floats, scale: Logicle) -> float:
+    """Return `(m - log10(t / |r|)) / 2`, where `r` is the 5th percentile of the negative values."""
+    negative = values[values < 0]
+    reach = -float(np.quantile(negative, 0.05)) if len(negative) else 0.0
+    width = (scale.m - math.log10(scale.t / reach)) / 2 if reach else 0.0
+    return min(round(max(width, DEFAULT_WIDTH), 2), scale.m / 2)
+
+
+def _per_marker(
+    data: Data, markers: Markers | None, **settings: PerMarker
+) -> list[tuple[str, dict[str, float]]]:
+    """Resolve `markers`, and pick each one's value from every setting."""
+    tables = {key: value for key, value in settings.items() if isinstance(value, Mapping)}
+    names = marker_names(data, next(iter(tables.values()), None) if markers is None else markers)
+    for key, table in tables.items():
+        require_columns(table, data.collect_schema() if isinstance(data, Frame) else names)
+        if missing := [name for name in names if name not in table]:
+            raise ValueError(f"`{key}` has no value for {listing(missing)}. Give each marker one.")
+    return [
+        (name, {key: v[name] if isinstance(v, Mapping) else v for key, v in settings.items()})
+        for name in names
+    ]
+
+
+def _build(kind: type[Transform], name: str, settings: Mapping[str, float]) -> Transform:
+    try:
+        return kind(**settings)
+    except ValueError as error:
+        raise ValueError(f"For marker {name!r}, {error}") from None

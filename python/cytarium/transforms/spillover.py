@@ -1,0 +1,163 @@
+"""Spillover matrices, and compensating a frame with one."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike, NDArray
+
+from cytarium import _core
+from cytarium._base.cells import MAX_MARKERS, Cells, Markers, marker_names, require_markers
+from cytarium._base.checks import listing
+from cytarium._base.names import candidates, match_names
+from cytarium._base.tables import TableLike, read_table
+from cytarium.transforms.columns import DataT, empty_columns, replaced
+
+_WORST_CONDITION = 1e10
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Spillover:
+    """`matrix[i, j]` is the share of the dye of `channels[i]` that `channels[j]` detects."""
+
+    channels: tuple[str, ...]
+    matrix: NDArray[np.float64]
+    markers: tuple[str, ...]
+    """Another name under which each channel's column may be found, or ""."""
+
+    def __init__(
+        self, channels: Sequence[str], matrix: ArrayLike, markers: Sequence[str] = ()
+    ) -> None:
+        values, size = np.array(matrix, np.float64), len(channels)
+        if values.shape != (size, size) or not 1 <= size <= MAX_MARKERS:
+            raise ValueError(
+                f"A spillover matrix needs a row and a column for each of 1 to {MAX_MARKERS} "
+                f"channels; this one has shape {values.shape} for {size}."
+            )
+        if repeated := [name for name, count in Counter(channels).items() if count > 1]:
+            raise ValueError(f"The spillover matrix names {listing(repeated)} more than once.")
+        if not np.isfinite(values).all() or not np.linalg.cond(values) < _WORST_CONDITION:
+            raise ValueError(
+                "The spillover matrix cannot be inverted: look for a repeated or an empty row."
+            )
+        if np.allclose(values.diagonal(), 100):
+            values /= 100
+        values.flags.writeable = False
+        object.__setattr__(self, "channels", tuple(channels))
+        object.__setattr__(self, "matrix", values)
+        object.__setattr__(self, "markers", tuple(markers) or ("",) * size)
+
+    @classmethod
+    def read(cls, table: TableLike) -> Self:
+        """Read a square table of fractions or percentages, with or without row names."""
+        sheet = read_table(table, "spillover matrix")
+        size = len(sheet.rows)
+        if len(sheet.columns) not in (size, size + 1):
+            raise ValueError(
+                f"Cannot use {sheet.source}: it has {size} rows and {len(sheet.columns)} columns. "
+                "It needs a row and a column for each channel."
+            )
+        names = sheet.columns[-size:]
+        rows = list(range(size))
+        if len(sheet.columns) > size:
+            labels = sheet.values(sheet.columns[0])
+            # Rows may be named by dye, and then follow the order of the columns.
+            if sorted(labels) == sorted(names):
+                rows = [labels.index(name) for name in names]
+        matrix = np.array([[sheet.number(row, name) for name in names] for row in rows])
+        if (matrix.diagonal() <= 0).any():
+            raise ValueError(
+                f"In {sheet.source}, the diagonal must be 1 or 100: each dye's share of its own "
+                "channel. Put the rows in the order of the columns."
+            )
+        # FlowJo writes "FITC-A :: CD3".
+        channels, markers = zip(*([*re.split(r"\s*::\s*", n), ""][:2] for n in names), strict=True)
+        return cls(channels, matrix, markers)
+
+    @cached_property
+    def weights(self) -> NDArray[np.float64]:
+        """Compensated channel `i` is the sum of the measured channels, weighted by row `i`."""
+        return np.ascontiguousarray(np.linalg.inv(self.matrix).T)
+
+    @property
+    def is_identity(self) -> bool:
+        """Whether compensating changes nothing."""
+        return np.array_equal(self.matrix, np.eye(len(self.channels)))
+
+    def state(self) -> dict[str, Any]:
+        """Return the arguments that rebuild this matrix, as plain JSON values."""
+        matrix = self.matrix.tolist()
+        return {"channels": list(self.channels), "matrix": matrix, "markers": list(self.markers)}
+
+    def find(self, columns: Mapping[str, str], source: str) -> list[str]:
+        """Return the column of each channel, given each column's channel name."""
+        by_channel = {channel: column for column, channel in columns.items()}
+        wanted = []
+        for channel, marker in zip(self.channels, self.markers, strict=True):
+            found = candidates(channel, by_channel)
+            if len(found) == 1:
+                wanted.append(by_channel[found[0]])
+            else:
+                wanted.append(marker if marker and candidates(marker, columns) else channel)
+        matched = match_names(wanted, columns, source)
+        if len(matched) < len(wanted):
+            raise ValueError(f"Two channels of {source} are the same column of the data.")
+        return list(matched.values())
+
+
+MatrixLike: TypeAlias = Spillover | TableLike
+
+
+def as_spillover(matrix: MatrixLike) -> Spillover:
+    """Return `matrix` itself, or read it from a file or a frame."""
+    return matrix if isinstance(matrix, Spillover) else Spillover.read(matrix)
+
+
+def compensate(
+    data: DataT, matrix: MatrixLike | NDArray[Any], markers: Markers | None = None
+) -> DataT:
+    """Return `data` with the spillover in `matrix` removed, as float32.
+
+    `read_fcs` has done this already unless it was given `compensate=False`. `matrix` is a
+    header's `spillover`, a CSV or Excel file or a frame, whose channels are matched by name. A
+    bare square array works too, with `markers` naming a frame's columns in its order.
+    """
+    if isinstance(matrix, np.ndarray):
+        matrix = Spillover(marker_names(data, markers), matrix)
+    spillover = as_spillover(matrix)
+    if isinstance(data, np.ndarray):
+        names = marker_names(data, spillover.channels if markers is None else markers)
+    else:
+        names = tuple(data.collect_schema())
+    columns = spillover.find({name: name for name in names}, "the spillover matrix")
+    if isinstance(data, np.ndarray):
+        weights, used = np.eye(len(names)), [names.index(name) for name in columns]
+        weights[np.ix_(used, used)] = spillover.weights
+        return np.asarray(_mix(data, names, weights).T)
+
+    def eager(frame: pl.DataFrame) -> pl.DataFrame:
+        outputs = _mix(frame, columns, spillover.weights)
+        return replaced(frame, dict(zip(columns, outputs, strict=True)))
+
+    if isinstance(data, pl.DataFrame):
+        return eager(data)
+    require_markers(data, columns)
+    mixed = pl.struct(pl.selectors.by_name(columns)).map_batches(
+        lambda batch: eager(batch.struct.unnest()).to_struct(),
+        pl.Struct(dict.fromkeys(columns, pl.Float32)),
+        is_elementwise=True,
+    )
+    packed = data.select(~pl.selectors.by_name(columns), mixed.alias(columns[0]))
+    return packed.unnest(pl.selectors.by_name(columns[0])).select(pl.selectors.by_name(names))
+
+
+def _mix(data: pl.DataFrame | NDArray[Any], names: Sequence[str], weights: NDArray[Any]) -> Any:
+    outputs = empty_columns(data, len(names))
+    for rows, inputs in Cells(data, names).batches():
+        _core.events.mix(inputs, weights, [out[rows] for out in outputs])
+    return outputs

@@ -1,0 +1,144 @@
+//! `cytarium._core.events`: decoding, compensating and transforming.
+
+use std::path::PathBuf;
+
+use cytarium_core::events::{self as kernels, Decoder, Field, Output, Scaling, Source, Storage};
+use numpy::{PyReadonlyArray1, PyReadonlyArray2, PyReadwriteArray1};
+use pyo3::prelude::*;
+
+use crate::arrays::{PyColumns, columns};
+use crate::errors::to_python;
+use crate::runtime;
+
+#[pymodule]
+pub mod events {
+    #[pymodule_export]
+    use super::{Transform, decode, mix};
+}
+
+/// A column up to this long is done sooner on the calling thread than it is handed to the pool.
+const SHORT: usize = 1 << 18;
+
+/// Offset, bytes, mask (none for a float), factor and rate (zero for a linear channel).
+type PyField = (usize, usize, Option<u64>, f64, f64);
+
+fn field((offset, bytes, mask, factor, rate): PyField) -> Field {
+    let storage = match (mask, bytes) {
+        (Some(mask), _) => Storage::Integer { bytes, mask },
+        (None, 4) => Storage::Single,
+        (None, _) => Storage::Double,
+    };
+    let scaling = if rate == 0.0 {
+        Scaling::Linear { factor }
+    } else {
+        Scaling::Logarithmic { factor, rate }
+    };
+    Field {
+        offset,
+        storage,
+        scaling,
+    }
+}
+
+#[derive(FromPyObject)]
+enum PySource<'py> {
+    File(PathBuf, u64),
+    Memory(PyReadonlyArray1<'py, u8>),
+}
+
+#[derive(FromPyObject)]
+enum PyOutput<'py> {
+    Single(PyReadwriteArray1<'py, f32>),
+    Double(PyReadwriteArray1<'py, f64>),
+}
+
+/// Fills `outputs` from events at a path and an offset, or in an array of bytes.
+///
+/// `layout` is the stride and whether it is big-endian; `compensation` is its inputs and weights.
+#[pyfunction]
+fn decode(
+    py: Python<'_>,
+    source: PySource<'_>,
+    layout: (usize, bool),
+    plain: Vec<PyField>,
+    compensation: (Vec<PyField>, Vec<Vec<f64>>),
+    mut outputs: Vec<PyOutput<'_>>,
+    advance: Option<Py<PyAny>>,
+) -> PyResult<()> {
+    let ((stride, big_endian), (mixed, weights)) = (layout, compensation);
+    let decoder = Decoder {
+        stride,
+        big_endian,
+        plain: plain.into_iter().map(field).collect(),
+        mixed: mixed.into_iter().map(field).collect(),
+        weights,
+    };
+    let source = match &source {
+        PySource::File(path, offset) => Source::File {
+            path,
+            offset: *offset,
+        },
+        PySource::Memory(bytes) => Source::Memory(bytes.as_slice()?),
+    };
+    let outputs = outputs
+        .iter_mut()
+        .map(|out| match out {
+            PyOutput::Single(out) => out.as_slice_mut().map(Output::Single),
+            PyOutput::Double(out) => out.as_slice_mut().map(Output::Double),
+        })
+        .collect::<Result<_, _>>()?;
+    runtime::run_reporting(py, advance.as_ref(), |control| {
+        decoder.decode(source, outputs, control)
+    })
+}
+
+/// Fills each of `outputs` with the sum of `inputs` under its row of `weights`.
+#[pyfunction]
+fn mix(
+    py: Python<'_>,
+    inputs: PyColumns<'_>,
+    weights: PyReadonlyArray2<'_, f64>,
+    mut outputs: Vec<PyReadwriteArray1<'_, f32>>,
+) -> PyResult<()> {
+    let (inputs, weights) = (columns(&inputs)?, weights.as_array());
+    let outputs = outputs
+        .iter_mut()
+        .map(|out| out.as_slice_mut())
+        .collect::<Result<_, _>>()?;
+    runtime::run(py, |control| {
+        kernels::mix(&inputs, weights, outputs, control)
+    })
+}
+
+/// Arcsinh, or a curve over it, given as its centre, its step and its values.
+#[pyclass(frozen)]
+struct Transform(kernels::Transform);
+
+#[pymethods]
+impl Transform {
+    #[new]
+    fn new(cofactor: f64, curve: Option<(f64, f64, PyReadonlyArray1<'_, f64>)>) -> PyResult<Self> {
+        let transform = match curve {
+            Some((centre, step, values)) => {
+                kernels::Transform::curve(cofactor, centre, step, values.as_slice()?)
+            }
+            None => kernels::Transform::arcsinh(cofactor),
+        };
+        transform.map(Self).map_err(to_python)
+    }
+
+    /// Transforms `values` into `out`.
+    fn apply(
+        &self,
+        py: Python<'_>,
+        values: PyReadonlyArray1<'_, f32>,
+        mut out: PyReadwriteArray1<'_, f32>,
+    ) -> PyResult<()> {
+        let (values, out) = (values.as_array(), out.as_slice_mut()?);
+        if values.len() == out.len() && out.len() <= SHORT {
+            py.detach(|| self.0.apply_here(values, out));
+            return Ok(());
+        }
+        runtime::run(py, |control| self.0.apply(values, out, control))
+    }
+}

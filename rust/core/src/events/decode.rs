@@ -1,0 +1,260 @@
+//! Turning the rows of an FCS DATA segment into columns, scaled and compensated in one pass.
+//!
+//! Each thread reads small blocks into its own buffer. A memory map would count the file towards
+//! the process's memory, and end the process if the file shrank or its network share went away.
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::path::Path;
+
+use fearless_simd::{Level, Simd, dispatch};
+use rayon::prelude::*;
+
+use super::mix::{Row, TILE, combine};
+use super::{PIECE, by_piece};
+use crate::{Control, Error, Result, require};
+
+/// Bytes read at a time: they stay in the second-level cache.
+const BLOCK_BYTES: usize = 1 << 18;
+/// Any field can be loaded as a word of this many bytes, so a buffer has that much to spare.
+const WORD: usize = 8;
+
+/// How a value is stored.
+#[derive(Debug, Clone, Copy)]
+pub enum Storage {
+    /// Unsigned, in 1 to 8 bytes, of which only the bits in `mask` count.
+    Integer {
+        bytes: usize,
+        mask: u64,
+    },
+    Single,
+    Double,
+}
+
+/// From a stored value `x` to the measured one.
+#[derive(Debug, Clone, Copy)]
+pub enum Scaling {
+    /// `factor * x`
+    Linear { factor: f64 },
+    /// `factor * exp(rate * x)`
+    Logarithmic { factor: f64, rate: f64 },
+}
+
+/// One channel within an event's bytes.
+#[derive(Debug, Clone, Copy)]
+pub struct Field {
+    pub offset: usize,
+    pub storage: Storage,
+    pub scaling: Scaling,
+}
+
+/// Where the events are.
+#[derive(Debug, Clone, Copy)]
+pub enum Source<'a> {
+    File { path: &'a Path, offset: u64 },
+    Memory(&'a [u8]),
+}
+
+/// A column to fill.
+#[derive(Debug)]
+pub enum Output<'a> {
+    Single(&'a mut [f32]),
+    Double(&'a mut [f64]),
+}
+
+/// What to take from each event. The outputs are those of `plain`, then those of `weights`.
+#[derive(Debug)]
+pub struct Decoder {
+    /// Bytes from one event to the next.
+    pub stride: usize,
+    pub big_endian: bool,
+    pub plain: Vec<Field>,
+    /// The inputs of compensation.
+    pub mixed: Vec<Field>,
+    /// For each compensated output, a weight for each of `mixed`.
+    pub weights: Vec<Vec<f64>>,
+}
+
+impl Decoder {
+    /// Fills equally long `outputs` from the first events of `source`.
+    ///
+    /// # Errors
+    /// [`Error::Invalid`] if the parts do not fit together, or the source cannot be read.
+    pub fn decode(
+        &self,
+        source: Source<'_>,
+        outputs: Vec<Output<'_>>,
+        control: &Control,
+    ) -> Result<()> {
+        let fits = |field: &Field| {
+            (1..=WORD).contains(&field.bytes())
+                && field.offset.saturating_add(field.bytes()) <= self.stride
+        };
+        require!(
+            self.stride > 0
+                && self.plain.iter().chain(&self.mixed).all(fits)
+                && outputs.len() == self.plain.len() + self.weights.len()
+                && outputs.iter().all(|out| out.len() == outputs[0].len())
+                && self.weights.iter().all(|row| row.len() == self.mixed.len()),
+            "the fields do not fit the events"
+        );
+        let level = Level::new();
+        let block = (BLOCK_BYTES / self.stride).next_multiple_of(TILE).max(TILE);
+        by_piece(outputs.into_iter().map(Output::pieces))
+            .into_par_iter()
+            .enumerate()
+            .try_for_each_init(Vec::new, |buffer, (piece, mut outputs)| {
+                let events = outputs[0].len();
+                buffer.resize(block.min(events) * self.stride + WORD, 0);
+                let mut reader = source.open(piece * PIECE * self.stride).map_err(unread)?;
+                for start in (0..events).step_by(block) {
+                    control.check()?;
+                    let count = block.min(events - start);
+                    let bytes = &mut buffer[..count * self.stride];
+                    reader.read_exact(bytes).map_err(unread)?;
+                    dispatch!(level, simd => self.block(simd, buffer, start, count, &mut outputs));
+                }
+                control.advance(events as u64);
+                Ok(())
+            })
+    }
+
+    #[inline(always)]
+    fn block<S: Simd>(
+        &self,
+        simd: S,
+        bytes: &[u8],
+        first: usize,
+        events: usize,
+        outputs: &mut [Output<'_>],
+    ) {
+        let (plain, compensated) = outputs.split_at_mut(self.plain.len());
+        let mut rows = vec![Row::ZERO; self.mixed.len()];
+        let mut row = Row::ZERO;
+        for start in (0..events).step_by(TILE) {
+            let count = TILE.min(events - start);
+            let tile = &bytes[start * self.stride..];
+            for (field, out) in self.plain.iter().zip(&mut *plain) {
+                self.values(field, tile, &mut row.0[..count]);
+                out.store(first + start, &row.0[..count]);
+            }
+            for (field, row) in self.mixed.iter().zip(&mut rows) {
+                self.values(field, tile, &mut row.0[..count]);
+            }
+            for (weights, out) in self.weights.iter().zip(&mut *compensated) {
+                combine(simd, &rows, weights, &mut row);
+                out.store(first + start, &row.0[..count]);
+            }
+        }
+    }
+
+    /// Writes the measured values of one field for the first events of `tile`.
+    #[inline(always)]
+    fn values(&self, field: &Field, tile: &[u8], out: &mut [f64]) {
+        let bytes = &tile[field.offset..];
+        match field.storage {
+            Storage::Single => {
+                let words = self.gather::<4>(bytes, out.len());
+                for (out, word) in out.iter_mut().zip(words) {
+                    *out = f64::from(if self.big_endian {
+                        f32::from_be_bytes(word)
+                    } else {
+                        f32::from_le_bytes(word)
+                    });
+                }
+            }
+            Storage::Double | Storage::Integer { .. } => {
+                let words = self.gather::<WORD>(bytes, out.len());
+                let spare = 8 * (WORD - field.bytes());
+                for (out, word) in out.iter_mut().zip(words) {
+                    let bits = if self.big_endian {
+                        u64::from_be_bytes(word) >> spare
+                    } else {
+                        u64::from_le_bytes(word) & (u64::MAX >> spare)
+                    };
+                    *out = match field.storage {
+                        Storage::Integer { mask, .. } => (bits & mask) as f64,
+                        _ => f64::from_bits(bits),
+                    };
+                }
+            }
+        }
+        match field.scaling {
+            Scaling::Linear { factor: 1.0 } => {}
+            Scaling::Linear { factor } => out.iter_mut().for_each(|x| *x *= factor),
+            Scaling::Logarithmic { factor, rate } => {
+                out.iter_mut().for_each(|x| *x = factor * (rate * *x).exp());
+            }
+        }
+    }
+
+    /// Copies the first `N` bytes of each event side by side, where they convert as vectors.
+    #[inline(always)]
+    fn gather<const N: usize>(&self, bytes: &[u8], events: usize) -> [[u8; N]; TILE] {
+        let mut words = [[0; N]; TILE];
+        for (event, word) in words[..events].iter_mut().enumerate() {
+            word.copy_from_slice(&bytes[event * self.stride..][..N]);
+        }
+        words
+    }
+}
+
+impl Field {
+    #[inline(always)]
+    fn bytes(&self) -> usize {
+        match self.storage {
+            Storage::Integer { bytes, .. } => bytes,
+            Storage::Single => 4,
+            Storage::Double => 8,
+        }
+    }
+}
+
+impl<'a> Source<'a> {
+    fn open(self, skip: usize) -> std::io::Result<Box<dyn Read + 'a>> {
+        Ok(match self {
+            Self::File { path, offset } => {
+                let mut file = File::open(path)?;
+                file.seek(SeekFrom::Start(offset.saturating_add(skip as u64)))?;
+                Box::new(file)
+            }
+            Self::Memory(bytes) => Box::new(bytes.get(skip..).unwrap_or_default()),
+        })
+    }
+}
+
+impl Output<'_> {
+    fn len(&self) -> usize {
+        match self {
+            Self::Single(out) => out.len(),
+            Self::Double(out) => out.len(),
+        }
+    }
+
+    fn pieces(self) -> std::vec::IntoIter<Self> {
+        let pieces: Vec<Self> = match self {
+            Self::Single(out) => out.chunks_mut(PIECE).map(Self::Single).collect(),
+            Self::Double(out) => out.chunks_mut(PIECE).map(Self::Double).collect(),
+        };
+        pieces.into_iter()
+    }
+
+    #[inline(always)]
+    fn store(&mut self, start: usize, values: &[f64]) {
+        match self {
+            Self::Single(out) => {
+                for (out, &value) in out[start..].iter_mut().zip(values) {
+                    *out = value as f32;
+                }
+            }
+            Self::Double(out) => out[start..start + values.len()].copy_from_slice(values),
+        }
+    }
+}
+
+fn unread(error: std::io::Error) -> Error {
+    Error::Invalid(match error.kind() {
+        std::io::ErrorKind::UnexpectedEof => "it was cut short while it was being read".into(),
+        _ => error.to_string(),
+    })
+}

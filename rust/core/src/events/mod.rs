@@ -1,0 +1,26 @@
+//! From stored events to the values that models take: decoding, compensation and transforms.
+
+mod decode;
+mod mix;
+mod transform;
+
+pub use decode::{Decoder, Field, Output, Scaling, Source, Storage};
+pub use mix::mix;
+pub use transform::Transform;
+
+/// Events that one thread takes at a time.
+const PIECE: usize = 1 << 14;
+
+/// Regroups the pieces of each column into the columns of each piece.
+fn by_piece<T>(columns: impl Iterator<Item = impl Iterator<Item = T>>) -> Vec<Vec<T>> {
+    let mut pieces: Vec<Vec<T>> = Vec::new();
+    for column in columns {
+        for (index, part) in column.enumerate() {
+            if index == pieces.len() {
+                pieces.push(Vec::new());
+            }
+            pieces[index].push(part);
+        }
+    }
+    pieces
+}
