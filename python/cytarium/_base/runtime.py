@@ -1,10 +1,13 @@
 """Threads and optional dependencies."""
 
+import os
 from importlib import import_module
 from types import ModuleType
 
 from cytarium import _core
 from cytarium._base.checks import whole
+
+_IMPORTED_BY = os.getpid()
 
 
 def set_threads(count: int | None) -> None:
@@ -30,3 +33,8 @@ def optional(module: str, extra: str) -> ModuleType:
             f"This needs `{module}`, which comes with cytarium's `{extra}` extra. "
             f"In a clone of cytarium, run: pip install '.[{extra}]'"
         ) from error
+
+
+def forked() -> bool:
+    """Whether this process is a fork of the one that imported cytarium."""
+    return os.getpid() != _IMPORTED_BY
