@@ -20,6 +20,8 @@ Doubles: TypeAlias = NDArray[np.float64]
 
 # Integers under this are looked up in an array rather than searched for.
 _DIRECT = 1 << 22
+# Rows indexed at one time, which bounds the working memory.
+_SLICE = 1 << 19
 
 
 def schema_of(data: Frame) -> pl.Schema:
@@ -72,13 +74,15 @@ def codes(column: pl.Series, levels: pl.Series) -> Codes:
     if levels.dtype == pl.Boolean:
         column, levels = column.cast(pl.UInt8), levels.cast(pl.UInt8)
     column, levels = column.to_physical(), levels.to_physical()
-    if levels.dtype.is_integer() and levels.null_count() < absent:
-        extremes: list[Any] = [levels.min(), levels.max(), column.min() or 0, column.max() or 0]
-        if min(extremes) >= 0 and (null := max(extremes) + 1) < _DIRECT:
+    if levels.dtype.is_integer() and levels.null_count() < absent and len(column):
+        # A null reads as NaN, which `fmin` and `fmax` pass over.
+        known, values = levels.to_numpy(), column.to_numpy()
+        low = np.fmin(np.fmin.reduce(known), np.fmin.reduce(values))
+        high = np.fmax(np.fmax.reduce(known), np.fmax.reduce(values))
+        if low >= 0 and (null := int(high) + 1) < _DIRECT:
             lookup = np.full(null + 1, absent, np.uint32)
-            lookup[levels.cast(pl.UInt32).fill_null(null).to_numpy()] = np.arange(absent)
-            filled = column.cast(pl.UInt32).fill_null(null) if column.has_nulls() else column
-            return np.take(lookup, filled.to_numpy())
+            lookup[_filled(known, null)] = np.arange(absent)
+            return lookup.take(_filled(values, null))
     places = pl.int_range(absent, dtype=pl.UInt32, eager=True)
     found = column.replace_strict(levels, places, default=absent, return_dtype=pl.UInt32)
     return np.ascontiguousarray(found.to_numpy())
@@ -115,6 +119,8 @@ class Groups:
 
     def index(self, piece: pl.DataFrame) -> Codes:
         """Return the group of each row of `piece`, or `len(self)` if it has none."""
+        if len(piece) > _SLICE:
+            return np.concatenate([self.index(part) for part in piece.iter_slices(_SLICE)])
         (first, levels), *rest = self._levels.items()
         found = codes(piece.get_column(first), levels)
         for (name, levels), known in zip(rest, self._steps, strict=True):
@@ -127,14 +133,18 @@ class Groups:
         markers: Sequence[str],
         add: Callable[[list[Floats], Codes], None],
         job: str,
+        index: Codes | None = None,
     ) -> None:
-        """Give a kernel's `add` the markers and the groups of all cells, batch by batch."""
+        """Give a kernel's `add` the markers and the groups of all cells, batch by batch.
+
+        An eager frame that is fed more than once can bring its `index`.
+        """
         with progress(job, int(self.sizes.sum())) as advance:
             for piece in frames(data, distinct(self.keys.columns, markers)):
                 cells = Cells(piece, markers)
                 for rows, columns in cells.batches():
                     try:
-                        add(columns, self.index(piece[rows]))
+                        add(columns, self.index(piece[rows]) if index is None else index[rows])
                     except NotFinite:
                         raise cells.not_finite("" if piece is data else " in one batch") from None
                     advance(rows.stop - rows.start)
@@ -153,6 +163,10 @@ class Groups:
             steps.append(pl.Series(np.unique(_paired(found, added, len(levels)))))
             found = _refine(found, added, len(levels), steps[-1])
         return steps
+
+
+def _filled(values: NDArray[Any], null: int) -> NDArray[Any]:
+    return (np.fmin(values, null) if values.dtype.kind == "f" else values).astype(np.intp)
 
 
 def _paired(found: Codes, added: Codes, levels: int) -> NDArray[np.int64]:

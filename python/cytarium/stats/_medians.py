@@ -8,6 +8,7 @@ import polars as pl
 
 from cytarium._base.cells import Frame, Markers, marker_names
 from cytarium._base.checks import listing, whole
+from cytarium._base.runtime import threads
 from cytarium._core import summary
 from cytarium.stats._groups import Doubles, Groups, distinct, joined, schema_of
 from cytarium.stats._table import Table, require_room
@@ -79,9 +80,19 @@ class SampleMedians(NamedTuple):
 
 def _search(data: Frame, markers: Sequence[str], groups: Groups) -> Doubles:
     require_room(len(groups) * len(markers), listing(groups.keys.columns))
-    search = summary.Medians(groups.sizes.astype(np.uint32), len(markers), _BUDGET)
-    found: Doubles | None = None if len(groups) else np.empty(0)
-    while found is None:
-        groups.feed(data, markers, search.add, "Finding medians")
-        found = search.end_pass()
-    return found.reshape(len(markers), len(groups))
+    if not len(groups):
+        return np.empty((len(markers), 0))
+    index, step = None, len(markers)
+    if isinstance(data, pl.DataFrame):
+        # Reading again is free here, so take as few markers at a time as one pass can finish.
+        index, step = groups.index(data), max(threads(), _BUDGET // len(data))
+    found = []
+    for start in range(0, len(markers), step):
+        some = markers[start : start + step]
+        search = summary.Medians(groups.sizes.astype(np.uint32), len(some), _BUDGET)
+        result = None
+        while result is None:
+            groups.feed(data, some, search.add, "Finding medians", index)
+            result = search.end_pass()
+        found.append(result)
+    return np.concatenate(found).reshape(len(markers), len(groups))

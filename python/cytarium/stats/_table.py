@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from cytarium._base.cells import Frame
 from cytarium._base.checks import listing
-from cytarium.stats._groups import Codes, Groups, distinct, schema_of, unused
+from cytarium.stats._groups import Codes, Groups, codes, distinct, levels_of, schema_of, unused
 
 MAX_ENTRIES = 20_000_000
 
@@ -65,8 +65,8 @@ class Table:
 
     def places(self, rows: pl.DataFrame) -> tuple[Codes, Codes]:
         """Return the population and the sample of each row."""
-        samples = Groups(self.samples, self.samples.columns[:1])
-        return self.populations.index(rows), samples.index(rows)
+        names = self.samples.to_series()
+        return self.populations.index(rows), codes(rows.get_column(names.name), names)
 
 
 def require_room(entries: int, source: str) -> None:
@@ -91,14 +91,14 @@ def _condition(data: Frame, within: pl.Expr) -> pl.Expr:
 def _samples(keys: pl.DataFrame, sample: str, describing: Sequence[str]) -> pl.DataFrame:
     if keys.get_column(sample).has_nulls():
         raise ValueError(f"Some cells have no {sample!r}. Give them one, or drop them.")
-    for name in distinct(describing):
-        pairs = Groups(keys, distinct(sample, name)).keys
-        names = pairs.get_column(sample)
-        if (repeated := names.is_duplicated()).any():
-            first = names.filter(repeated)[0]
-            raise ValueError(
-                f"Sample {first!r} has more than one {name!r}: "
-                f"{listing(pairs.get_column(name).filter(names == first))}. That column must "
-                "describe whole samples; give each sample a name of its own."
-            )
-    return Groups(keys, distinct(sample, describing)).keys
+    samples = Groups(keys, distinct(sample, describing)).keys
+    names = samples.to_series().alias("")
+    if (repeated := names.is_duplicated()).any():
+        first = names.filter(repeated)[0]
+        values = map(levels_of, samples.filter(names == first))
+        varied = next(column for column in values if len(column) > 1)
+        raise ValueError(
+            f"Sample {first!r} has more than one {varied.name!r}: {listing(varied)}. That column "
+            "must describe whole samples; give each sample a name of its own."
+        )
+    return samples
