@@ -18,14 +18,17 @@ from cytarium.som.sample import Sample
 
 EPOCHS = 30
 
-# The smoothing radius, in grid steps, falls from a third of the grid's side to the first of these
+# The smoothing radius, in grid steps, falls from half the grid's side to the first of these
 # while the map takes its shape. It is the second in the last epochs, which settle the codes.
-_SHAPED_RADIUS, _SETTLING_RADIUS = 0.45, 0.25
+_SHAPED_RADIUS, _SETTLING_RADIUS = 0.55, 0.25
 _SETTLING_SHARE = 0.1
 # Cells per node in the first and the last shaping epoch.
-_FIRST_CELLS, _LAST_CELLS = 2, 50
+_FIRST_CELLS, _LAST_CELLS = 4, 50
 # A code counts as this many cells of its own, so a node with no cells stays where it is.
 _INERTIA = 0.05
+# While shaping, a node's cells weigh by this power of their number. The map then bends toward the
+# modes of the data, which keeps populations in one piece.
+_MODE_SEEKING = 0.4
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Schedule:
         """Plan `epochs` over `total` cells from `radius` down. With `grow`, early ones take few."""
         settling = round(epochs * _SETTLING_SHARE)
         shaping, nodes = epochs - settling, math.prod(grid)
-        first = max(max(grid) / 3, 1.0) if radius is None else radius
+        first = max(max(grid) / 2, 1.0) if radius is None else radius
         radii = np.geomspace(_SHAPED_RADIUS, first, shaping)[::-1]
         wanted = np.geomspace(
             max(_LAST_CELLS * nodes, 20_000), max(_FIRST_CELLS * nodes, 1000), shaping
@@ -87,13 +90,16 @@ def train(
 ) -> Floats:
     """Run the epochs of `schedule` over `cells` from the codes `start`, and return the codes."""
     codes = start.copy()
+    shaping = len(schedule.radii) - schedule.settling
     visits = int(schedule.cells.sum())
     engine = choose_engine(device, Job("train", visits, codes.shape[1], len(codes)))
     with engine.training(cells, len(codes)) as totals_of, progress("Training", visits) as advance:
         for epoch, (radius, count) in enumerate(zip(schedule.radii, schedule.cells, strict=True)):
-            if epoch == len(schedule.radii) - schedule.settling:
+            if epoch == shaping:
                 _give_rare_populations_nodes(codes, grid, sample, cells.weights)
             totals = totals_of(codes, int(count))
+            if epoch < shaping:
+                totals *= ((totals[-1] + 1) / (totals[-1].mean() + 1)) ** _MODE_SEEKING
             _core.som.smooth(totals, grid, radius)
             sums = totals[:-1].T + _INERTIA * codes.astype(np.float64)
             codes = (sums / (totals[-1, :, None] + _INERTIA)).astype(np.float32, order="C")

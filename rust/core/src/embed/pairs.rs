@@ -101,8 +101,8 @@ pub fn system<S: Simd, const AXES: usize>(
     let mut system = System::default();
     for row in 0..AXES {
         system.target[row] = target[row].reduce_sum();
-        for column in row..AXES {
-            system.matrix[row][column] = matrix[row][column].reduce_sum();
+        for (column, sum) in matrix[row].iter().enumerate().skip(row) {
+            system.matrix[row][column] = sum.reduce_sum();
         }
     }
     system

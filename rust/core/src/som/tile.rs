@@ -13,8 +13,6 @@ use crate::{Columns, Result, require};
 
 /// Cells in a tile. A `u8` indexes them without a bounds check.
 pub const TILE: usize = 256;
-/// Cells whose distances to a centre are taken together.
-const RUN: usize = 4 * WIDE;
 /// Scaled values are clipped to this size, at which a sum of squares is still finite.
 const CLIP: f32 = 1e17;
 /// Widens the bound on a group by more than rounding can narrow it.
@@ -129,7 +127,7 @@ impl<'a> Tile<'a> {
                 let [a, b] = pair.map(|group| &self.index.centres[group * markers..][..markers]);
                 let mut sums = [[S::f32s::splat(simd, 0.0); 4]; 2];
                 for ((row, &a), &b) in self.values.iter().zip(a).zip(b) {
-                    let run = &row.0[cell.min(TILE + WIDE - RUN)..];
+                    let run = &row.0[cell.min(TILE - 4 * S::f32s::LEN)..];
                     for (part, values) in run.chunks_exact(S::f32s::LEN).take(4).enumerate() {
                         let values = S::f32s::from_slice(simd, values);
                         for (sums, centre) in sums.iter_mut().zip([a, b]) {
