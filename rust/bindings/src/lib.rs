@@ -3,6 +3,7 @@
 mod arrays;
 mod errors;
 mod events;
+mod mondrian;
 mod runtime;
 mod som;
 mod summary;
@@ -15,6 +16,8 @@ mod _core {
     use crate::errors::NotFinite;
     #[pymodule_export]
     use crate::events::events;
+    #[pymodule_export]
+    use crate::mondrian::mondrian;
     #[pymodule_export]
     use crate::runtime::{set_threads, threads};
     #[pymodule_export]

@@ -8,6 +8,7 @@ mod control;
 pub mod embed;
 mod error;
 pub mod events;
+pub mod mondrian;
 mod random;
 pub mod simd;
 pub mod som;
