@@ -10,6 +10,7 @@ from cytarium._core import version as __version__
 if TYPE_CHECKING:
     from cytarium import datasets as datasets
     from cytarium import io as io
+    from cytarium import mondrian as mondrian
     from cytarium import plot as plot
     from cytarium import quality as quality
     from cytarium import stats as stats
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from cytarium.io import read_fcs as read_fcs
     from cytarium.io import read_header as read_header
     from cytarium.io import scan_fcs as scan_fcs
+    from cytarium.mondrian import Mondrian as Mondrian
     from cytarium.som.model import Som as Som
     from cytarium.stats import abundance as abundance
     from cytarium.stats import compare as compare
@@ -35,6 +37,8 @@ if TYPE_CHECKING:
 # Each public name and its home, imported on first use so that `import cytarium` stays quick.
 _HOMES: dict[str, str] = {
     "Som": "som.model",
+    "Mondrian": "mondrian",
+    "mondrian": "mondrian",
     "quality": "quality",
     "plot": "plot",
     "medians": "stats",

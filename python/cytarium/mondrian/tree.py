@@ -1,0 +1,134 @@
+"""One gating hierarchy, with its cuts in the data's units."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self, TypeAlias
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from cytarium._base.cells import require_markers
+from cytarium._base.verb import FrameT
+from cytarium.mondrian.grid import Doubles
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """The end of a path. Its `cell_type` is None where no type fits."""
+
+    cell_type: str | None
+
+
+@dataclass(frozen=True)
+class Cut:
+    """A cell goes to `high` if its `marker` is at least `position`, and otherwise to `low`."""
+
+    marker: str
+    position: float
+    low: "Node"
+    high: "Node"
+
+
+Node: TypeAlias = Cut | Leaf
+
+
+class Step(NamedTuple):
+    """One side of a cut."""
+
+    marker: str
+    position: float
+    high: bool
+
+    def __str__(self) -> str:
+        return self.marker + ("+" if self.high else "-")
+
+    def expr(self) -> pl.Expr:
+        """Return whether a cell is on this side."""
+        value = pl.selectors.by_name(self.marker).as_expr().cast(pl.Float64)
+        return value >= self.position if self.high else value < self.position
+
+
+Path: TypeAlias = tuple[Step, ...]
+
+
+def path_name(path: Path) -> str:
+    """Return a path as text, such as "CD3+ CD4-". The root's is empty."""
+    return " ".join(map(str, path))
+
+
+@dataclass(frozen=True)
+class Tree:
+    """A binary tree of cuts. A type may have several leaves, and then is their union."""
+
+    root: Node
+
+    @classmethod
+    def of(
+        cls,
+        nodes: NDArray[np.int32],
+        positions: Doubles,
+        markers: Sequence[str],
+        types: Sequence[str],
+    ) -> Self:
+        """Build a tree from the nodes of a `Forest` that holds one. A row past `types` has none."""
+        branches: list[Node] = []
+        for (marker, row), position in zip(nodes[::-1].tolist(), positions[::-1], strict=True):
+            if marker < 0:
+                branches.append(Leaf(types[row] if row < len(types) else None))
+            else:
+                low, high = branches.pop(), branches.pop()
+                branches.append(Cut(markers[marker], float(position), low, high))
+        return cls(branches.pop())
+
+    def walk(self) -> Iterator[tuple[Path, Node]]:
+        """Yield each node with the path to it: a cut, its low side, then its high side."""
+        waiting: list[tuple[Path, Node]] = [((), self.root)]
+        while waiting:
+            path, node = waiting.pop()
+            yield path, node
+            if isinstance(node, Cut):
+                for high, child in ((True, node.high), (False, node.low)):
+                    waiting.append(((*path, Step(node.marker, node.position, high)), child))
+
+    def cuts(self) -> list[tuple[Path, Cut]]:
+        """Return the cuts, in the order of `walk`."""
+        return [(path, node) for path, node in self.walk() if isinstance(node, Cut)]
+
+    def leaves(self) -> list[tuple[Path, Leaf]]:
+        """Return the leaves, in the order of `walk`."""
+        return [(path, node) for path, node in self.walk() if isinstance(node, Leaf)]
+
+    def expr(self, prefix: str = "") -> pl.Expr:
+        """Return `cell_type` by this tree alone, as a plain polars expression.
+
+        A cell with a null or NaN in a marker on its path gets a null.
+        """
+        names = list(dict.fromkeys(leaf.cell_type for _, leaf in self.leaves()))
+
+        def code(node: Node) -> pl.Expr:
+            if isinstance(node, Leaf):
+                return pl.lit(names.index(node.cell_type), pl.UInt8)
+            value = pl.selectors.by_name(node.marker).as_expr().cast(pl.Float64)
+            # polars sorts NaN above every number.
+            below, above = value < node.position, value <= np.inf
+            return pl.when(below).then(code(node.low)).when(above).then(code(node.high))
+
+        named = code(self.root).replace_strict(range(len(names)), names, return_dtype=pl.String)
+        return named.alias(prefix + "cell_type")
+
+    def predict(self, data: FrameT, *, prefix: str = "") -> FrameT:
+        """Add `cell_type` by this tree alone, and drop the probability of an earlier one."""
+        require_markers(data, list(dict.fromkeys(cut.marker for _, cut in self.cuts())))
+        stale = pl.selectors.by_name(prefix + "cell_type_probability", require_all=False)
+        return data.drop(stale).with_columns(self.expr(prefix))
+
+    def __str__(self) -> str:
+        lines = []
+        for path, node in self.walk():
+            rule = "all cells"
+            if path:
+                rule = f"{path[-1].marker} {'>=' if path[-1].high else '<'} {path[-1].position:.4g}"
+            name = f": {node.cell_type or 'unassigned'}" if isinstance(node, Leaf) else ""
+            lines.append("  " * len(path) + rule + name)
+        return "\n".join(lines)
