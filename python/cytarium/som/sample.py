@@ -21,6 +21,12 @@ _CELLS_PER_NODE = 25
 _CLIP_RANGES = 50
 
 
+def default_size(total: int, markers: int, nodes: int) -> int:
+    """Return how many of `total` cells a map is trained on, if there are that many."""
+    size = min(max(_FLOOR_CELLS, int(total * _SHARE)), _CEILING_VALUES // markers)
+    return max(size, _CELLS_PER_NODE * nodes)
+
+
 @dataclass(frozen=True)
 class Sample:
     """Cells in random order, so that any number of leading ones is a sample too."""
@@ -48,8 +54,7 @@ class Sample:
         if total == 0:
             raise ValueError("The data is empty: there are no cells to train on.")
         if size is None:
-            size = min(max(_FLOOR_CELLS, int(total * _SHARE)), _CEILING_VALUES // len(markers))
-            size = max(size, _CELLS_PER_NODE * nodes)
+            size = default_size(total, len(markers), nodes)
         if by is None or groups is None:
             rows = sampling.choose(total, size, seed)
             order = np.arange(len(rows))
