@@ -44,7 +44,7 @@ def neighborhoods(
     groups = Groups(frame, [label])
     row = unused([*axes, label])
     frame = frame.select(by_name(distinct(axes, label)))
-    total = int(groups.sizes[groups.keys.to_series().is_not_null().to_numpy()].sum())
+    total = int(groups.sizes[: len(groups) - groups.keys.to_series().null_count()].sum())
     if total < groups.sizes.sum():
         frame = frame.with_row_index(row).drop_nulls(by_name(label))
     if total < 2:

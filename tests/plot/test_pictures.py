@@ -232,6 +232,7 @@ def test_reliability_is_the_share_of_cells_with_at_least_each_value():
         (lambda d: plot.embedding(np.zeros((5, 2))), "polars frame"),
         (lambda d: plot.densities(d, "CD3"), "1 to 200"),
         (lambda d: plot.heatmap(d, "CD3", "CD4"), "1 to 10,000 rows"),
+        (lambda d: plot.heatmap(cy.medians(d, "CD3", by="label"), "label", "CD3"), "counts="),
         (lambda d: plot.significance(d, d), "result of `compare`"),
         (lambda d: plot.significance(d, marker_tests(d)), "`marker` must be one of"),
         (lambda d: plot.abundance(d, "label", group="condition", levels=["x"]), "'control'"),
@@ -241,3 +242,28 @@ def test_reliability_is_the_share_of_cells_with_at_least_each_value():
 def test_bad_input_is_named(cells, picture, message):
     with pytest.raises(ValueError, match=message):
         picture(cells)
+
+
+def test_a_rare_label_shows_on_top_of_a_common_one():
+    x, y = np.random.default_rng(1).uniform(-1, 1, (2, 100_000))
+    rare = (np.hypot(x, y) < 0.1) & (np.arange(len(x)) % 3 == 0)
+    axes = plot.embedding(pl.DataFrame({"embed_x": x, "embed_y": y, "rare": rare}), "rare").axes[0]
+    common, mixed = color_at(axes, 0.5, 0.5), color_at(axes, 0, 0)
+    assert np.abs(mixed - to_rgb(_colors.PALETTE[1])).sum() < np.abs(mixed - common).sum()
+
+
+def test_real_stimulation_raises_ps6_most_in_b_cells(data_dir):
+    folder = data_dir / "bcrxl"
+    with pytest.warns(cy.FcsWarning):
+        cells = cy.read_fcs(
+            folder / "*.fcs", samples=folder / "samples.csv", panel=folder / "panel.csv"
+        )
+    kind = pl.when(pl.col("CD3") > 2).then(pl.lit("T")).when(pl.col("CD20") > 3).then(pl.lit("B"))
+    design = {**DESIGN, "levels": ("Reference", "BCR-XL")}
+    tests = cy.compare_markers(cells.with_columns(kind=kind), "kind", ["pS6", "pStat5"], **design)
+    assert tests.sort("difference").select("kind", "marker", "p_higher").row(-1) == (
+        "B",
+        "pS6",
+        2**-8,
+    )
+    assert plot.differences(tests).axes[0].images[0].get_array()[0, 0] > 2

@@ -13,7 +13,7 @@ from cytarium.plot import _figure, _maps
 from cytarium.plot._colors import GREY, label_colors
 from cytarium.plot._figure import Figure
 from cytarium.plot._raster import Canvas, Raster
-from cytarium.stats._groups import Doubles, Groups, codes, schema_of
+from cytarium.stats._groups import Doubles, codes, schema_of
 
 SIDE = 5.0
 """Inches across a picture of all cells."""
@@ -34,11 +34,11 @@ def embedding(
     if color is None:
         return _density(Canvas(data, x, y))
     schema = schema_of(data)
-    require_columns([color], schema)
-    if schema[color].is_integer() or not schema[color].is_numeric():
+    require_columns([str(color)], schema)
+    labels = not schema[color].is_numeric() or color.endswith(("node", "cluster"))
+    if labels or schema[color].is_integer():
         canvas = Canvas(data, x, y, labels=[color])
-        few = len(canvas.keys) <= _maps.MAX_NAMED or color.endswith(("node", "cluster"))
-        if few or not schema[color].is_integer():
+        if labels or len(canvas.groups) <= _maps.MAX_NAMED:
             return _labels(canvas)
     figure, (axes,) = _figure.panels([color], SIDE, SIDE, margin=0.4)
     _maps.show_markers([axes], Canvas(data, x, y, [color]), _maps.LARGE, contours=False)
@@ -79,20 +79,20 @@ def densities(
     scale and contour heights. `levels` chooses the panels and their order.
     """
     canvas = Canvas(data, x, y, labels=[by])
-    groups = Groups(canvas.keys, [by])
+    groups, sizes = canvas.groups, canvas.groups.sizes
     labels = groups.keys.to_series()
     shown = codes(_figure.shown(labels, levels), labels)
     side = 3.2 if len(shown) <= 3 else 2.0
-    figure, panels = _figure.panels(_figure.names_of(groups.keys[shown]), side, side, margin=0.8)
+    figure, panels = _figure.panels(
+        _figure.names_of(groups.keys[shown], alone=True), side, side, margin=0.8
+    )
 
     raster = Raster(canvas.extent, _maps.SMALL, layers=len(shown))
     layer_of = np.full(len(groups) + 1, len(shown), np.uint32)
     layer_of[shown] = np.arange(len(shown))
-    sizes = np.zeros(len(groups) + 1, np.int64)
     for columns, found in canvas.batches(groups):
         raster.add(columns, layer_of.take(found))
-        sizes += np.bincount(found, minlength=len(sizes))
-    width = max(1.4 * _maps.bandwidth(np.median(sizes[shown])), 0.006)
+    width = canvas.bandwidth(np.median(sizes[shown]))
     _show_densities(panels, canvas, raster.smoothed(width) / sizes[shown, None, None], contours)
     for axes, place in zip(panels, shown, strict=True):
         _maps.frame(axes, canvas)
@@ -101,8 +101,7 @@ def densities(
 
 
 def _labels(canvas: Canvas) -> Figure:
-    (column,) = canvas.keys.columns
-    groups = Groups(canvas.keys, [column])
+    groups, (column,) = canvas.groups, canvas.groups.keys.columns
     labels = groups.keys.to_series()
     colors = np.vstack([label_colors(labels), to_rgba_array(GREY)[:, :3]])
     order = _figure.reading_order(labels) if len(labels) <= _maps.MAX_NAMED else []
@@ -128,7 +127,7 @@ def _density(canvas: Canvas) -> Figure:
     raster = Raster(canvas.extent, _maps.LARGE)
     for columns, _ in canvas.batches():
         raster.add(columns)
-    density = raster.smoothed(_maps.bandwidth(canvas.placed) / 2) / canvas.placed
+    density = raster.smoothed(0.4 * canvas.bandwidth(canvas.placed)) / canvas.placed
     _show_densities([axes], canvas, density, contours=False)
     _maps.frame(axes, canvas, raster.counts)
     return _figure.finish(figure)

@@ -16,8 +16,8 @@ INK = "#333333"
 # tritanopia. Past about twelve they are close, so pictures also write labels on the populations.
 PALETTE = (
     *("#0072b2", "#e69f00", "#009e73", "#d55e00", "#56b4e9", "#cc79a7", "#640b2c", "#370b9b"),
-    *("#7af47a", "#b10b64", "#435900", "#907aff", "#85bc7a", "#4e43c8", "#7a006f", "#7a4e85"),
-    *("#f4d300", "#9b5943", "#ff7ad3", "#e9bcff", "#59370b", "#7a59de", "#858543", "#7a3743"),
+    *("#f4d300", "#b10b64", "#435900", "#907aff", "#85bc7a", "#4e43c8", "#7a006f", "#7a4e85"),
+    *("#7af47a", "#9b5943", "#ff7ad3", "#e9bcff", "#59370b", "#7a59de", "#858543", "#7a3743"),
     *("#214385", "#b137a6", "#bc64d3", "#f4597a", "#00de9b", "#a66490", "#6f2ca6"),
 )
 
@@ -35,7 +35,7 @@ def label_colors(labels: pl.Series) -> NDArray[Any]:
     A number or a member of an Enum keeps its colour when other labels are filtered out.
     """
     stable = labels.dtype.is_integer() or labels.dtype == pl.Enum
-    numbers = labels.to_physical() if stable else range(len(labels))
+    numbers = labels.alias("").to_physical() if stable else range(len(labels))
     colors = [
         GREY if label is None else PALETTE[number % len(PALETTE)]
         for label, number in zip(labels, numbers, strict=True)

@@ -13,6 +13,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import PolyCollection
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
@@ -41,7 +42,8 @@ class Figure(matplotlib.figure.Figure):
 
 def new_figure(width: float, height: float) -> Figure:
     """Return an empty figure, sized in inches. Pass it through `finish` once it is drawn."""
-    return Figure((width, height), dpi=150, facecolor="white", layout="constrained")
+    layout = ConstrainedLayoutEngine(w_pad=0.06, h_pad=0.06, compress=True)
+    return Figure((width, height), dpi=150, facecolor="white", layout=layout)
 
 
 def finish(figure: Figure) -> Figure:
@@ -101,11 +103,15 @@ def name_of(label: Any) -> str:
     return text if len(text) <= _LONGEST else f"{text[:half]}…{text[1 - half :]}"
 
 
-def names_of(keys: pl.DataFrame) -> list[str]:
-    """Name each row of labels: a population, then any parent in brackets."""
+def names_of(keys: pl.DataFrame, *, alone: bool = False) -> list[str]:
+    """Name each row of labels: a population, then any parent in brackets.
+
+    A number that stands `alone`, with no axis to say what it is, gets its column's name.
+    """
+    kind = f"{keys.columns[0]} " if alone and keys.dtypes[0].is_numeric() else ""
     return [
-        name_of(first) + "".join(f" ({name_of(parent)})" for parent in rest)
-        for first, *rest in keys.rows()
+        kind * (first is not None) + name_of(first) + "".join(f" ({name_of(p)})" for p in parents)
+        for first, *parents in keys.rows()
     ]
 
 

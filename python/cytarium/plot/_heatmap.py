@@ -10,6 +10,7 @@ from cytarium.plot._colors import GREY, INK, VALUES, label_colors
 from cytarium.plot._figure import FONT, Figure
 from cytarium.stats._groups import Doubles, Groups, schema_of
 from cytarium.stats._medians import median_rows
+from cytarium.stats._table import require_cells
 
 # The tree's time and memory grow with the square of this.
 _MAX_ROWS = 10_000
@@ -34,6 +35,7 @@ def heatmap(
     schema_of(data)
     names = marker_names(data, markers)
     groups = Groups(data, [population], counts)
+    require_cells(data, groups, counts)
     if not 1 <= len(groups) <= _MAX_ROWS:
         raise ValueError(
             f"A heatmap has 1 to {_MAX_ROWS:,} rows, but {population!r} has {len(groups):,} values."

@@ -38,7 +38,8 @@ def frame(axes: Axes, canvas: Canvas, counts: NDArray[Any] | None = None) -> Non
 
 def note(axes: Axes, text: str) -> None:
     """Write small print in the lower left corner."""
-    axes.text(0.015, 0.015, text, fontsize=FONT - 1.5, color="#666666", transform=axes.transAxes)
+    style: Any = {"color": "#555555", "bbox": {"color": "white", "alpha": 0.8, "pad": 1}}
+    axes.text(0.015, 0.02, text, fontsize=FONT - 1.5, transform=axes.transAxes, **style)
 
 
 def show_labels(
@@ -46,20 +47,23 @@ def show_labels(
 ) -> None:
     """Draw each cell in the colour of its group, and write `names` on those groups.
 
-    `colors` has a further last row for cells of no group. Cells that share a pixel mix.
+    `colors` has a further last row for cells of no group. Cells that share a pixel mix, and
+    those of a small group count for more, so that it shows on top of a large one.
     """
-    raster = Raster(canvas.extent, LARGE, values=3)
+    raster = Raster(canvas.extent, LARGE, values=4)
     spots = Raster(canvas.extent, COARSE, layers=len(names))
     layer_of = np.full(len(colors), len(names), np.uint32)
     layer_of[list(names)] = np.arange(len(names))
-    channels = np.ascontiguousarray(colors.T, np.float32)
+    sizes = np.bincount(groups.index(canvas.groups.keys), canvas.groups.sizes, len(colors))
+    weights = np.sqrt(sizes.max() / np.maximum(sizes, 1))
+    channels = np.array([*(colors.T * weights), weights], np.float32)
     for columns, found in canvas.batches(groups):
         places = found.astype(np.intp)
         raster.add([*columns, *(channel.take(places) for channel in channels)])
         if names:
             spots.add(columns, layer_of.take(places))
     counts, means = raster.dots(_radius(canvas, LARGE))
-    _show_dots(axes, canvas, counts, np.moveaxis(means, 0, -1))
+    _show_dots(axes, canvas, counts, np.moveaxis(means[:3] / np.maximum(means[3], 1), 0, -1))
     _write_names(axes, spots, list(names.values()))
     frame(axes, canvas, raster.counts)
 
@@ -72,7 +76,7 @@ def show_markers(panels: list[Axes], canvas: Canvas, size: int, contours: bool) 
     if not raster.counts.any():
         raise ValueError("There is no cell to draw: each has a null among these markers.")
     counts, means = raster.dots(_radius(canvas, size))
-    density = raster.smoothed(2 * bandwidth(canvas.placed))[0] if contours else None
+    density = raster.smoothed(canvas.bandwidth(canvas.placed))[0] if contours else None
     for marker, (axes, image) in enumerate(zip(panels, means, strict=True)):
         scale = ScalarMappable(Normalize(*_limits(image, counts)), VALUES)
         _show_dots(axes, canvas, counts, scale.to_rgba(image)[..., :3])
@@ -82,14 +86,11 @@ def show_markers(panels: list[Axes], canvas: Canvas, size: int, contours: bool) 
         frame(axes, canvas, None if marker else raster.counts)
 
 
-def bandwidth(cells: float) -> float:
-    """Return how far to smooth a density, as a share of the picture's width."""
-    return float(np.clip(0.04 * max(cells, 1) ** (-1 / 6), 0.003, 0.03))
-
-
 def density_scale(densities: Doubles) -> ScalarMappable:
-    """Return a square-root scale, on which rare populations show beside common ones."""
-    return ScalarMappable(PowerNorm(0.5, 0, max(_height(densities, 0.03), 1e-12)), DENSITY)
+    """Return a scale that is bent just enough for sparse regions to show beside the peaks."""
+    peak = max(_height(densities, 0.02), 1e-12)
+    typical = np.clip(_height(densities, 0.5) / peak, 0.1, 0.45)
+    return ScalarMappable(PowerNorm(np.log(0.45) / np.log(typical), 0, peak), DENSITY)
 
 
 def contour_levels(densities: Doubles) -> list[float]:
@@ -128,7 +129,7 @@ def _limits(means: Doubles, counts: Doubles) -> tuple[float, float]:
 
 def _radius(canvas: Canvas, size: int) -> float:
     """Return the radius of a cell in pixels: the fewer the cells, the larger."""
-    return float(min(size / 190, 0.55 * size / np.sqrt(canvas.placed)))
+    return float(min(size / 190, size / np.sqrt(canvas.placed)))
 
 
 def _show_dots(axes: Axes, canvas: Canvas, counts: Doubles, colors: Doubles) -> None:
@@ -145,7 +146,7 @@ def _write_names(axes: Axes, spots: Raster, names: list[str]) -> None:
     left, right, bottom, top = spots.extent
     rows, columns = (np.indices((COARSE, COARSE)) + 0.5) / COARSE
     densities = spots.smoothed(0.015)
-    scores = densities**2 / (densities.sum(axis=0) + 1e-9)
+    scores = spots.smoothed(0.08) ** 2 * densities**2 / (densities.sum(axis=0) + 1e-9)
     taken: list[tuple[float, float, float, float]] = []
     for layer in np.argsort(spots.counts.sum(axis=(1, 2)), kind="stable"):
         lines = wrap(names[layer], 24)
@@ -157,7 +158,7 @@ def _write_names(axes: Axes, spots: Raster, names: list[str]) -> None:
                 np.abs(rows - y) > tall + other_tall
             )
         # No name is better than one that sits on other cells.
-        if (score := scores[layer] * free).max() <= 0.02 * scores[layer].max():
+        if (score := scores[layer] * free).max() <= 0.01 * scores[layer].max():
             continue
         x, y = centres.flat[score.argmax()], rows.flat[score.argmax()]
         taken.append((x, y, half, tall))

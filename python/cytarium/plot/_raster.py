@@ -1,6 +1,6 @@
 """Cells as pixels. One pass finds the frame of the picture, and a second fills it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -11,7 +11,7 @@ from cytarium._base.checks import require_columns
 from cytarium._base.progress import progress
 from cytarium._base.verb import Batches
 from cytarium._core import summary
-from cytarium.stats._groups import Codes, Doubles, Groups, distinct, frames, schema_of
+from cytarium.stats._groups import Codes, Doubles, Groups, distinct, frames, schema_of, unused
 
 Extent: TypeAlias = tuple[float, float, float, float]
 
@@ -27,7 +27,7 @@ class Raster:
         self.counts = np.zeros((layers, size, size), np.uint32)
         self.sums = np.zeros((values, self.counts.size))
 
-    def add(self, columns: Sequence[Floats], layers: Codes | None = None) -> None:
+    def add(self, columns: Iterable[Floats], layers: Codes | None = None) -> None:
         """Add cells, given as x, y and their values."""
         summary.rasterize(list(columns), layers, self.extent, self.counts, self.sums)
 
@@ -48,7 +48,7 @@ class Raster:
 
 
 class Canvas:
-    """The cells of a picture, with their `extent` and the `keys` that occur in `labels`.
+    """The cells of a picture, with their `extent` and the `groups` of their `labels`.
 
     Cells with a null coordinate or marker are left out, as are the very few that lie far outside.
     """
@@ -79,6 +79,13 @@ class Canvas:
                     yield columns, found
                     advance(len(columns[0]))
 
+    def bandwidth(self, cells: float) -> float:
+        """Return how far to smooth so many of the cells, as a share of the picture's width.
+
+        This is Scott's rule, with the area that the cells fill in place of their variance.
+        """
+        return max(0.11 * self._filled**0.5 * float(cells) ** (-1 / 6), 0.004)
+
     def _pieces(self, numbers: list[str]) -> Iterator[tuple[pl.DataFrame, int]]:
         for piece in frames(self._data, distinct(numbers, self._labels)):
             gaps = any(piece.get_column(name).has_nulls() for name in numbers)
@@ -93,9 +100,9 @@ class Canvas:
 
     def _survey(self) -> None:
         low, high, probes = np.full(2, np.inf), np.full(2, -np.inf), np.empty((2, 0))
-        step, keys = 1, []
-        for piece, size in self._pieces([self.x, self.y]):
-            self.total += size
+        step, tallies, size = 1, [], unused(self._labels)
+        for piece, rows in self._pieces([self.x, self.y]):
+            self.total += rows
             for _, columns in self._finite(piece, [self.x, self.y]):
                 low = np.minimum(low, [column.min() for column in columns])
                 high = np.maximum(high, [column.max() for column in columns])
@@ -104,12 +111,16 @@ class Canvas:
                     step, probes = 2 * step, probes[:, ::2]
                 probes = np.hstack([probes, [column[-start % step :: step] for column in columns]])
             if self._labels:
-                keys.append(Groups(piece, self._labels).keys)
-                keys = [Groups(pl.concat(keys), self._labels).keys]
+                tallies.append(Groups(piece, self._labels).table(size))
+                self.groups = Groups(pl.concat(tallies), self._labels, size)
+                tallies = [self.groups.table(size)]
         if not self.placed:
             raise ValueError(f"There is no cell to draw: none has {self.x!r} and {self.y!r}.")
-        self.keys = keys[0] if keys else pl.DataFrame()
         self.extent = _frame(low, high, probes, self.is_map)
+        coarse = Raster(self.extent, 32)
+        coarse.add(probes.astype(np.float32))
+        shares = coarse.counts[coarse.counts > 0] / coarse.counts.sum()
+        self._filled = float(np.exp(-shares @ np.log(shares))) / coarse.counts.size
 
 
 def _frame(low: Doubles, high: Doubles, probes: Doubles, square: bool) -> Extent:

@@ -25,6 +25,8 @@ def reliability(scores: pl.DataFrame | Mapping[str, pl.DataFrame]) -> Figure:
         raise ValueError(f"`scores` must hold 1 to {len(PALETTE)} results, not {len(named)}.")
     for table in named.values():
         require_columns(_MEASURES, schema_of(table))
+        if table.is_empty():
+            raise ValueError("`scores` has no cells.")
     names = [
         "{} ({:.3f}, {:.3f})".format(_figure.name_of(name), *table.select(*_MEASURES).mean().row(0))
         for name, table in named.items()

@@ -117,11 +117,7 @@ def abundance(
 
     width = max(1.45, 0.6 + 0.3 * len(dots.names))
     margin = _figure.legend_width(dots.names, group) + 0.3
-    titles = [
-        f"{population} {n}" if n[:1].isdigit() and keys.dtypes[0].is_integer() else n
-        for n in _figure.names_of(keys)
-    ]
-    figure, panels = _figure.panels(titles, width, 1.6, margin)
+    figure, panels = _figure.panels(_figure.names_of(keys, alone=True), width, 1.6, margin)
     for axes, row, value in zip(panels, rows, p, strict=True):
         percents = shares.percents[row : row + 1]
         dots.draw(axes, percents, 14)

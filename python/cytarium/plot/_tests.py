@@ -18,6 +18,7 @@ from cytarium.stats._groups import Doubles, Groups, distinct, schema_of
 
 _UNTESTED = "#ececec"
 _MAX_WRITTEN = 24
+_FEWEST_SAMPLES = 3
 
 
 class Tests(NamedTuple):
@@ -122,7 +123,7 @@ def significance(
         shades, meanings = [_UNTESTED, *shades], ["Not tested", *meanings]
     changes = found.numbers("difference" if found.of_markers else "log2_fold_change")
     effects = [f"{c:+.2f}" if found.of_markers else f"{2**c:.2f}-fold" for c in changes]
-    named = zip(places, _figure.names_of(keys), effects, depth, strict=True)
+    named = zip(places, _figure.names_of(keys, alone=True), effects, depth, strict=True)
     names = {int(place): f"{name}: {effect}" for place, name, effect, deep in named if deep}
 
     subject = f"Median {found.table['marker'][0]}" if found.of_markers else "Abundance"
@@ -170,7 +171,10 @@ def _grid(
     markers = found.table["marker"].unique(maintain_order=True).to_list()
     columns = np.array([markers.index(marker) for marker in found.table["marker"]])
     effects = np.full((len(names), len(markers)), np.nan)
-    effects[rows, columns] = found.numbers("difference")
+    # An effect that rests on a sample or two would draw the eye, and set the scale.
+    samples = np.minimum(found.numbers("samples_baseline"), found.numbers("samples_compared"))
+    solid = significant | (samples >= min(_FEWEST_SAMPLES, samples.max()))
+    effects[rows, columns] = np.where(solid, found.numbers("difference"), np.nan)
     figure, (axes,) = _figure.grid(names, markers, found.keys[0])
     reach = np.abs(np.nan_to_num(effects)).max() or 1
     colors = CHANGE.with_extremes(bad=GREY)

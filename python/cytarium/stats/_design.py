@@ -3,14 +3,14 @@
 import math
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from cytarium._base.checks import listing
+from cytarium._base.checks import listing, require_columns
 from cytarium._core import summary
 from cytarium.stats._groups import Doubles, levels_of
 
@@ -37,7 +37,7 @@ def find_levels(column: pl.Series, levels: Iterable[Any]) -> list[Any]:
         same = [value for value in present if value == level or str(value) == str(level)]
         if not same:
             raise ValueError(
-                f"No sample has {column.name!r} {level!r}. Choose from {listing(present, 40)}."
+                f"No sample has {column.name!r} {level!r}. It has {listing(present, 40) or 'none'}."
             )
         alike = [v for v in present if str(v).strip().casefold() == str(same[0]).strip().casefold()]
         found.append((same[0], alike))
@@ -64,8 +64,9 @@ class Design:
         pair: str | None,
         block: str | None,
     ) -> None:
+        require_columns([group], samples.columns)
         column = samples.get_column(group)
-        if levels is None or isinstance(levels, str | set | frozenset) or len(levels) != 2:
+        if not isinstance(levels, Sized) or isinstance(levels, str | Set) or len(levels) != 2:
             raise ValueError(
                 f"`levels` must name two values of {group!r} in order, the baseline first. "
                 f"It has {listing(levels_of(column).drop_nulls())}."

@@ -42,8 +42,15 @@ def frames(data: Frame, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
 
 def distinct(*names: str | Iterable[str] | None) -> list[str]:
     """Return the given column names in order, each once."""
-    lists = ([name] if isinstance(name, str) else name for name in names if name is not None)
-    return list(dict.fromkeys(name for some in lists for name in some))
+    found = [
+        name
+        for some in names
+        if some is not None
+        for name in (some if isinstance(some, Iterable) and not isinstance(some, str) else [some])
+    ]
+    if others := [str(name) for name in found if not isinstance(name, str)]:
+        raise ValueError(f"A column is given by its name, not as {listing(others)}.")
+    return list(dict.fromkeys(found))
 
 
 def unused(names: Iterable[str]) -> str:
@@ -74,7 +81,8 @@ def codes(column: pl.Series, levels: pl.Series) -> Codes:
     if levels.dtype == pl.Boolean:
         column, levels = column.cast(pl.UInt8), levels.cast(pl.UInt8)
     column, levels = column.to_physical(), levels.to_physical()
-    if levels.dtype.is_integer() and levels.null_count() < absent and len(column):
+    narrow = levels.dtype.is_integer() and levels.dtype not in (pl.Int128, pl.UInt128)
+    if narrow and levels.null_count() < absent and len(column):
         # A null reads as NaN, which `fmin` and `fmax` pass over.
         known, values = levels.to_numpy(), column.to_numpy()
         low = np.fmin(np.fmin.reduce(known), np.fmin.reduce(values))
@@ -114,8 +122,12 @@ class Groups:
 
     def only(self, names: Sequence[str]) -> "Groups":
         """Return the coarser groups of some of the columns, without reading the cells again."""
-        size = pl.Series(unused(self.keys.columns), self.sizes)
-        return Groups(self.keys.hstack([size]), names, size.name)
+        size = unused(self.keys.columns)
+        return Groups(self.table(size), names, size)
+
+    def table(self, size: str) -> pl.DataFrame:
+        """Return the keys, with the sizes in a column named `size`."""
+        return self.keys.hstack([pl.Series(size, self.sizes)])
 
     def index(self, piece: pl.DataFrame) -> Codes:
         """Return the group of each row of `piece`, or `len(self)` if it has none."""

@@ -49,11 +49,7 @@ class Table:
             data = data.lazy().with_columns(_condition(data, within).alias(flag))
             names.append(flag)
         groups = Groups(data, names, counts)
-        if counts is None and "count" in schema and len(groups) and groups.sizes.max() == 1:
-            raise ValueError(
-                "The data has one row for each sample and population, so it is a table of counts "
-                "and not of cells. Say so with `counts='count'`."
-            )
+        require_cells(data, groups, counts)
         samples = _samples(groups.keys, sample, describing)
         inside = np.ones(len(groups), bool) if within is None else groups.keys[flag].to_numpy()
         members = groups.keys.filter(inside)
@@ -67,6 +63,15 @@ class Table:
         """Return the population and the sample of each row."""
         names = self.samples.to_series()
         return self.populations.index(rows), codes(rows.get_column(names.name), names)
+
+
+def require_cells(data: Frame, groups: Groups, counts: str | None) -> None:
+    """Refuse a table from `abundance` or `medians` where its rows would be taken for cells."""
+    if counts is None and "count" in data.collect_schema() and groups.sizes.max(initial=0) == 1:
+        raise ValueError(
+            f"The data has one row for each {listing(groups.keys.columns)}, so it is a table of "
+            "counts and not of cells. Say so with `counts='count'`."
+        )
 
 
 def require_room(entries: int, source: str) -> None:
