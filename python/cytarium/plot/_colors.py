@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 GREY = "#c8c8c8"
 INK = "#333333"
 
-# Six of Okabe and Ito's colours, then each time the colour farthest in Oklab from all before it,
-# from white and from grey, under normal sight and simulated protanopia, deuteranopia and
-# tritanopia. Past about twelve they are close, so pictures also write labels on the populations.
+# Six of Okabe and Ito's colours, then more that lie far in Oklab from each other, from white and
+# from grey, under normal sight and simulated protanopia, deuteranopia and tritanopia. Past about
+# twelve they are close, so pictures also write labels on the populations.
 PALETTE = (
     *("#0072b2", "#e69f00", "#009e73", "#d55e00", "#56b4e9", "#cc79a7", "#640b2c", "#370b9b"),
     *("#f4d300", "#b10b64", "#435900", "#907aff", "#85bc7a", "#4e43c8", "#7a006f", "#7a4e85"),
