@@ -16,10 +16,13 @@ if TYPE_CHECKING:
     from cytarium import stats as stats
     from cytarium.io import FcsWarning as FcsWarning
     from cytarium.io import Panel as Panel
+    from cytarium.io import from_anndata as from_anndata
     from cytarium.io import infer_panel as infer_panel
     from cytarium.io import read_fcs as read_fcs
     from cytarium.io import read_header as read_header
     from cytarium.io import scan_fcs as scan_fcs
+    from cytarium.io import to_anndata as to_anndata
+    from cytarium.io import write_fcs as write_fcs
     from cytarium.mondrian import Mondrian as Mondrian
     from cytarium.som.model import Som as Som
     from cytarium.stats import abundance as abundance
@@ -48,6 +51,9 @@ _HOMES: dict[str, str] = {
     "stats": "stats",
     "datasets": "datasets",
     "io": "io",
+    "from_anndata": "io",
+    "to_anndata": "io",
+    "write_fcs": "io",
     "FcsWarning": "io",
     "Panel": "io",
     "infer_panel": "io",

@@ -8,12 +8,6 @@ from cytarium._base.tables import read_table
 CLEAN = "file,id,note\na.fcs,007,Müller\nb.fcs,1.50,\n"
 
 
-def saved(tmp_path, text, encoding="utf-8"):
-    path = tmp_path / "table.csv"
-    path.write_bytes(text.encode(encoding))
-    return path
-
-
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
@@ -27,20 +21,20 @@ def saved(tmp_path, text, encoding="utf-8"):
         (CLEAN.replace("b.fcs", "file,id,note\nb.fcs"), "utf-8"),
     ],
 )
-def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text, encoding):
-    table = read_table(saved(tmp_path, text, encoding))
+def test_a_table_reads_the_same_however_it_was_saved(saved, text, encoding):
+    table = read_table(saved(text, encoding=encoding))
     assert table.columns == ("file", "id", "note")
     assert table.rows == (("a.fcs", "007", "Müller"), ("b.fcs", "1.50", ""))
 
 
 @pytest.mark.parametrize("text", [",CD3\nT,1\nB,-1\n", "Types\n,CD3\nT,1\nB,-1\n"])
-def test_the_corner_may_be_empty(tmp_path, text):
-    table = read_table(saved(tmp_path, text))
+def test_the_corner_may_be_empty(saved, text):
+    table = read_table(saved(text))
     assert (table.columns, table.rows) == (("", "CD3"), (("T", "1"), ("B", "-1")))
 
 
-def test_row_names_as_r_writes_them(tmp_path):
-    table = read_table(saved(tmp_path, "CD3\tCD4\tCD8\nT\t1\t\t1\nB\t-1\t1\t\n"))
+def test_row_names_as_r_writes_them(saved):
+    table = read_table(saved("CD3\tCD4\tCD8\nT\t1\t\t1\nB\t-1\t1\t\n"))
     assert table.columns == ("", "CD3", "CD4", "CD8")
 
 
@@ -69,13 +63,13 @@ def test_a_frame_becomes_text():
         ("a\0\1\2\0", "not text"),
     ],
 )
-def test_a_broken_table_is_refused(tmp_path, text, message):
+def test_a_broken_table_is_refused(saved, text, message):
     with pytest.raises(ValueError, match=message):
-        read_table(saved(tmp_path, text))
+        read_table(saved(text))
 
 
-def test_numbers_take_a_decimal_comma_unless_it_is_ambiguous(tmp_path):
-    table = read_table(saved(tmp_path, "a;b\nx;1,5\ny;\u22122e1\nz;1,500\nw;inf\n"))
+def test_numbers_take_a_decimal_comma_unless_it_is_ambiguous(saved):
+    table = read_table(saved("a;b\nx;1,5\ny;\u22122e1\nz;1,500\nw;inf\n"))
     assert [table.number(row, "b") for row in (0, 1)] == [1.5, -20]
     with pytest.raises(ValueError, match=r"row 4 .* thousands"):
         table.number(2, "b")

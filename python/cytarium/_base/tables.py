@@ -185,6 +185,13 @@ def _sheets(path: Path, source: str) -> Iterator[list[Row]]:
 
 def _shape(source: str, rows: list[Row]) -> Table:
     """Make a table of a header and the rows under it."""
+    names, body = named_columns(source, rows)
+    values = tuple(tuple(cells[i] if i < len(cells) else "" for i in names) for _, cells in body)
+    return Table(source, tuple(names.values()), values, tuple(number for number, _ in body))
+
+
+def named_columns(source: str, rows: list[Row]) -> tuple[dict[int, str], list[Row]]:
+    """Return the name of each column in use, by position, and the rows under the header."""
     header = rows[0][1] if rows else []
     body = [row for row in rows[1:] if row[1] != header]
     if not body:
@@ -201,5 +208,4 @@ def _shape(source: str, rows: list[Row]) -> Table:
         )
     if repeated := [name for name, count in Counter(names.values()).items() if count > 1]:
         raise ValueError(f"In {source}, several columns are named {listing(repeated)}. Keep one.")
-    values = tuple(tuple(cells[i] if i < len(cells) else "" for i in used) for _, cells in body)
-    return Table(source, tuple(names.values()), values, tuple(number for number, _ in body))
+    return names, body

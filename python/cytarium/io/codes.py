@@ -8,6 +8,9 @@ import polars as pl
 
 from cytarium.io.text import FcsError
 
+WRITER = "CYTARIUM_VERSION"
+"""The keyword that marks a file from `write_fcs`."""
+
 _DTYPES: dict[str, pl.DataType] = {
     str(dtype): dtype()
     for dtype in (
@@ -27,43 +30,53 @@ class Coding:
     fill: float | None = None
     """The value that stands for null."""
 
-    def keywords(self, number: int) -> dict[str, str]:
-        """Describe channel `number`."""
-        kind = self.dtype.base_type().__name__
-        keywords = {f"CYTARIUM_P{number}_TYPE": kind}
+    column: str | None = None
+    """The column's exact name, as read from a file."""
+
+    def keywords(self, number: int, channel: str, column: str) -> dict[str, str]:
+        """Describe channel `number`, whose $PnN is `channel`."""
+        keywords = {"NAME": channel, "TYPE": self.dtype.base_type().__name__}
+        if column != column.strip() or not column:
+            keywords["COLUMN"] = json.dumps(column)
         if self.labels:
-            table = dict(enumerate(self.labels, 1))
-            keywords[f"CYTARIUM_P{number}_LABELS"] = json.dumps(table, ensure_ascii=False)
+            keywords["LABELS"] = json.dumps(dict(enumerate(self.labels, 1)), ensure_ascii=False)
         if self.fill is not None:
-            keywords[f"CYTARIUM_P{number}_NULL"] = repr(self.fill)
-        return keywords
+            keywords["NULL"] = repr(self.fill)
+        return {f"CYTARIUM_P{number}_{key}": value for key, value in keywords.items()}
+
+    @property
+    def is_known(self) -> bool:
+        """Whether a channel can hold a column of this type."""
+        return self.is_text or self.dtype in _DTYPES.values()
 
     @property
     def is_text(self) -> bool:
         return isinstance(self.dtype, pl.String | pl.Categorical | pl.Enum)
 
-    def encode(self, values: pl.Series, storage: pl.DataType) -> pl.Series:
+    def encode(self, column: pl.Series, storage: pl.DataType) -> pl.Series:
         """Return the channel's values."""
+        values = column.alias("")  # polars takes a name such as "^a$" for a pattern.
         if self.is_text:
             values = (
                 values.cast(pl.String).cast(pl.Enum(self.labels)).to_physical().cast(storage) + 1
             )
         values = values.cast(storage)
-        return values if self.fill is None else values.fill_null(self.fill)
+        return (values if self.fill is None else values.fill_null(self.fill)).alias(column.name)
 
-    def decode(self, values: pl.Series) -> pl.Series:
+    def decode(self, channel: pl.Series) -> pl.Series:
         """Return the column that `encode` was given."""
+        values = channel.alias("")
         if self.fill is not None:
             values = values.set(values == self.fill, None)
         try:
-            if self.is_text:
-                labels = pl.Series(values.name, self.labels, self.dtype)
-                return labels.gather((values - 1).cast(pl.UInt32))
-            if not self.dtype.is_float() and (values % 1).abs().sum():
-                raise FcsError(f"its channel {values.name!r} no longer holds whole numbers")
-            return values.cast(self.dtype)
+            if self.dtype.is_float() or not (values % 1).abs().sum():
+                if self.is_text:
+                    labels = pl.Series(self.labels, dtype=self.dtype)
+                    values = labels.gather((values - 1).cast(pl.UInt32))
+                return values.cast(self.dtype).alias(channel.name)
         except pl.exceptions.PolarsError:
-            raise FcsError(f"its channel {values.name!r} holds codes with no meaning") from None
+            pass
+        raise FcsError(f"its channel {channel.name!r} no longer holds the codes that were written")
 
 
 def read_coding(keywords: Mapping[str, str], number: int) -> Coding | None:
@@ -77,6 +90,7 @@ def read_coding(keywords: Mapping[str, str], number: int) -> Coding | None:
         labels = tuple(str(table[str(code)]) for code in range(1, len(table) + 1))
         kind, fill = keywords[prefix + "TYPE"], keywords.get(prefix + "NULL")
         dtype = pl.Enum(labels) if kind == "Enum" else _DTYPES[kind]
-        return Coding(dtype, labels, None if fill is None else float(fill))
+        column = str(json.loads(text)) if (text := keywords.get(prefix + "COLUMN")) else None
+        return Coding(dtype, labels, None if fill is None else float(fill), column)
     except (ValueError, LookupError, TypeError, RecursionError, pl.exceptions.PolarsError):
         raise FcsError(f"its keywords {prefix}* are damaged") from None

@@ -1,34 +1,31 @@
 """The events of one FCS file, as columns."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import accumulate
 from math import log
 from pathlib import Path
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from cytarium import _core
-from cytarium._base.checks import listing
 from cytarium._base.names import METAL
 from cytarium.io import legacy
 from cytarium.io.channels import Channel, unused
-from cytarium.io.codes import Coding, read_coding
+from cytarium.io.codes import WRITER, Coding, read_coding
+from cytarium.io.compensation import Compensation, compensated
 from cytarium.io.header import Header, naming, read_header
-from cytarium.io.processed import looks_compensated, looks_transformed
-from cytarium.io.roles import COMPENSATED, role
+from cytarium.io.roles import role
 from cytarium.io.source import Column, Source
 from cytarium.io.text import FcsError
-from cytarium.transforms import Spillover
 
-Compensation: TypeAlias = Literal["auto"] | bool | Spillover
 Field: TypeAlias = tuple[int, int, int | None, float, float]
 
 AT_LIMIT = "at_limit"
-_PROBE_EVENTS, _PROBE_RUNS = 2048, 8
+_PROBE_RUNS = 8
 # Values in a batch: of a stream, and of a legacy file, whose bits take a byte each.
 _BATCH_VALUES, _LEGACY_VALUES = 1 << 22, 1 << 18
 
@@ -65,6 +62,9 @@ class FcsFile(Source):
             with naming(path):
                 coding = None if raw else read_coding(header.keywords, number)
             name = channel.column
+            if coding and coding.column is not None:
+                name = unused(coding.column, taken)
+                taken.add(name)
             if (name == "sample" and not (coding and coding.labels)) or (
                 limits and name == AT_LIMIT
             ):
@@ -81,68 +81,12 @@ class FcsFile(Source):
             columns=tuple(columns),
             keywords=header.keywords,
             notes=tuple(notes),
-            compensation="none, as asked",
-            spillover=None,
             header=header,
             raw=raw,
             codings=codings,
             stamp=_stamp(header.path),
         )
-        if raw or compensate is False:
-            return opened
-        try:
-            return opened._compensated(compensate)
-        except FcsError:
-            raise
-        except ValueError as error:
-            raise ValueError(
-                f"Cannot compensate {path}. {error} Give a matrix that fits as `compensate`, or "
-                "read the events as they are with `compensate=False`."
-            ) from None
-
-    def _compensated(self, asked: Compensation) -> Self:
-        given = isinstance(asked, Spillover)
-        matrix = asked if isinstance(asked, Spillover) else self.header.spillover
-        if matrix is None:
-            if asked is True:
-                raise ValueError("It has no spillover matrix.")
-            return replace(self, compensation="none: the file has no spillover matrix")
-        if matrix.is_identity:
-            return replace(self, compensation="none: the matrix has no spillover in it")
-        channels = {column.name: column.channel for column in self.columns}
-        marked = {
-            COMPENSATED.sub("", name) for name in channels.values() if COMPENSATED.match(name)
-        }
-        marked |= {name[1:-1] for name in channels.values() if COMPENSATED.match(name)}
-        if asked == "auto" and (marked - set(channels.values())).intersection(matrix.channels):
-            return self._skipped("the channels' names show that they are compensated already")
-        names = matrix.find(channels, "the spillover matrix")
-        if coded := [name for name in names if name in self.codings or name == AT_LIMIT]:
-            raise ValueError(f"The spillover matrix names {listing(coded)}, which is no detector.")
-        # Two channels of one name keep their distinct column names.
-        matrix = Spillover(
-            [channels[n] for n in names]
-            if len({channels[n] for n in names}) == len(names)
-            else names,
-            matrix.matrix,
-            names,
-        )
-        if asked is not True:
-            values = self.probe(names, _PROBE_EVENTS).to_numpy()
-            if looks_transformed(values, self.keywords):
-                if given:
-                    raise ValueError("Its values are transformed already.")
-                return self._skipped("the values are transformed already")
-            if given and self.keywords.get("CYTARIUM_COMPENSATED") == "TRUE":
-                raise ValueError("It was written with compensated values.")
-            if not given and looks_compensated(values, matrix):
-                return self._skipped("the values look compensated already")
-        reason = "the given matrix" if given else "the file's own matrix"
-        return replace(self, compensation=f"{reason}, of {len(names)} channels", spillover=matrix)
-
-    def _skipped(self, reason: str) -> Self:
-        note = f"the spillover matrix was not applied: {reason} (`compensate=True` applies it)"
-        return replace(self, compensation=f"none: {reason}", notes=(*self.notes, note))
+        return compensated(opened, False if raw else compensate, lambda: header.spillover)
 
     @property
     def batch_events(self) -> int:
@@ -187,8 +131,10 @@ class FcsFile(Source):
             values = pl.Series(
                 name, arrays[name] if name in index else self._at_limit(start, count)
             )
-            with naming(self.path):
-                series.append(self.codings[name].decode(values) if name in self.codings else values)
+            if name in self.codings:
+                with naming(self.path):
+                    values = self.codings[name].decode(values)
+            series.append(values)
         return pl.DataFrame(series or None, height=count)
 
     def _storage(self, index: int) -> type[np.floating[Any]]:
@@ -203,10 +149,10 @@ class FcsFile(Source):
             mass = METAL.search(channel.name) is not None
             if light and not mass and channel.range > 1 and not self.codings.get(channel.column):
                 floor = 0 if kind == "scatter" and channel.datatype == "I" else -np.inf
-                limits[index] = (floor, channel.range - 1)
+                limits[index] = (floor, np.float64(channel.range - 1))
         flags = np.zeros(count, np.bool_)
         # A written file's ranges describe its values, not a detector.
-        for at in range(0, 0 if "CYTARIUM_VERSION" in self.keywords else count, self.batch_events):
+        for at in range(0, 0 if WRITER in self.keywords else count, self.batch_events):
             part = flags[at : at + self.batch_events]
             stored = [np.empty(len(part), self._storage(index)) for index in limits]
             self._decode(start + at, list(limits), ([], []), stored, scaled=False)

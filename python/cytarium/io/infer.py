@@ -24,7 +24,7 @@ from cytarium.transforms.curves import Arcsinh, Logicle, Transform, estimate_wid
 Technology = Literal["mass", "spectral", "conventional"]
 
 _PROBE_EVENTS, _PROBE_PER_FILE = 50_000, 512
-_MASS = re.compile(r"cytof|helios|dvs ?sciences|fluidigm", re.IGNORECASE)
+_MASS = re.compile(r"cytof(?!l)|helios|dvs ?sciences|fluidigm", re.IGNORECASE)
 _SPECTRAL = re.compile(
     r"aurora|northern lights|spectroflo|id7000|sp6800|sa3800|facsdiscover|xenith", re.IGNORECASE
 )
@@ -41,6 +41,8 @@ class _Evidence:
     technology: Technology
     why: str
     transformed: bool
+    own_scale: bool
+    """Whether the instrument is analogue or a MACSQuant, whose ranges are shorter than usual."""
     values: dict[str, Floats]
 
     @classmethod
@@ -60,15 +62,16 @@ class _Evidence:
             )
         pooled = np.concatenate(probes)
         values = {n: v[np.isfinite(v)] for n, v in zip(markers, pooled.T, strict=True)}
-        return cls(*_technology(cohort.files[0], pooled), any(verdicts.values()), values)
+        keywords = cohort.files[0].source.keywords
+        own = keywords.get("$DATATYPE") == "I" or "macsquant" in keywords.get("$CYT", "").casefold()
+        return cls(*_technology(cohort.files[0], pooled), any(verdicts.values()), own, values)
 
     def cofactor(self, column: Column) -> float:
         """Return the usual cofactor, which depends on keywords alone."""
         if self.technology == "mass":
             return 5
         top, cofactor = _SCALES[self.technology]
-        # Analogue instruments and the MACSQuant report the same light on a shorter scale.
-        short = 0 < column.top <= 10_000 and bool(column.top % 1000 == 0 or column.top % 256 == 0)
+        short = self.own_scale and 0 < column.top < top
         return max(float(f"{cofactor * column.top / top:.2g}"), 1) if short else cofactor
 
 
@@ -238,7 +241,7 @@ def _fitted(evidence: _Evidence, name: str, column: Column) -> tuple[Transform |
     usual = _SCALES["conventional"][0]
     # Software that rewrites a file sets each range to the largest value; that is no scale.
     stated = column.top >= 1000 and (math.log2(column.top) % 1 == 0 or column.top % 1000 == 0)
-    top = column.top if stated else usual
+    top = column.top if stated and evidence.values[name].max() < 2 * column.top else usual
     scale = Logicle(top, 0, round(min(4.5 + max(math.log10(top / usual), 0), 7), 1))
     width = estimate_width(evidence.values[name], scale)
     return replace(scale, w=width), f"{evidence.why}; width from the negative values"

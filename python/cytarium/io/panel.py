@@ -15,7 +15,7 @@ from cytarium._base.files import PathLike, atomic
 from cytarium._base.names import candidates, fold, match_names
 from cytarium._base.tables import Table, TableLike, read_table
 from cytarium.io.channels import unused
-from cytarium.io.fcs import Compensation
+from cytarium.io.compensation import Compensation
 from cytarium.io.roles import COMPENSATED
 from cytarium.io.source import Column
 from cytarium.transforms import Arcsinh, Logicle, Spillover

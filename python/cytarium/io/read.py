@@ -10,7 +10,8 @@ from cytarium._base.progress import progress
 from cytarium._base.tables import TableLike
 from cytarium.io import infer
 from cytarium.io.cohort import Cohort, warn
-from cytarium.io.fcs import AT_LIMIT, Compensation, FcsFile
+from cytarium.io.compensation import Compensation
+from cytarium.io.fcs import AT_LIMIT, FcsFile
 from cytarium.io.panel import FrameT, Panel
 from cytarium.io.paths import FCS_SUFFIXES, PARQUET_SUFFIXES, TEXT_SUFFIXES, Paths, find_files
 from cytarium.io.source import Source

@@ -19,7 +19,7 @@ Role: TypeAlias = Literal[
     "autofluorescence",
 ]
 
-COMPENSATED = re.compile(r"^(?:FJ)?Comp[-_]|^<.+>$", re.IGNORECASE)
+COMPENSATED = re.compile(r"^(?:FJ)?Comp[-_]|^<(?=.+>$)|>$", re.IGNORECASE)
 """How FlowJo marks the channels that it exports compensated."""
 
 
@@ -38,7 +38,7 @@ _ROLES: dict[Role, re.Pattern[str]] = {
     "event length": _words(r"(?:event|cell)[ _.-]?length|^length$"),
     "instrument reading": _whole(
         r"cent(?:er|re)|offset|width|residual|amplitude|pulse[ _]?width|hdr-\w+|doublet|ratio"
-        r"|(?:sort|drop|trigger|plate|tray|index|saturat|waveform|merged|phase).*"
+        r"|mahalanobis\w*|(?:sort|drop|trigger|plate|tray|index|saturat|waveform|merged|phase).*"
         r"|(?:eccentricity|diffusivity|size|max intensity|total intensity|correlation|delta com"
         r"|cent(?:er|re) of mass|(?:radial|long axis|short axis) moment)\b.*"
     ),
@@ -68,7 +68,8 @@ PULSE = re.compile(r"[-_. ](A|H|W|Area|Height|Width)$")
 """The suffix that says which measure of a pulse a channel holds."""
 _NOT_A_MARKER = _words(
     r"fitc|pe|apc|percp|ecd|rd1|pc\d(?:\.\d)?|cy\d+(?:[.-]\d)?|pecy\d|h7|texas|tr|amcyan|alexa"
-    r"|(?:bv|buv|bb|af|ax|qdot|qd|ef|efluor|fluor|cf|dazzle|fire|[ry][bgy]?|u?v|b)[ -]?\d{3}"
+    r"|(?:bv|buv|bb|af|ax|qdot|qd|ef|efluor|fluor|cf|dazzle|fire|ko|pb|nuv|sb|nfb"
+    r"|[ry][bgy]?|u?v|b)[ -]?\d{3}"
     r"|pac(?:ific|blu|orange)?|blue|red|green|yellow|violet|orange"
     r"|fl[ _]?\d*|(?:b|v|r|y|uv|yg|[bvry]l)\d{1,2}|\d+(?:nm)?"
     r"|[a-h]|w|lin|log|area|height|width|int|fluorescence|empty|blank|unused|unstained|none|na"

@@ -32,9 +32,9 @@ class Source(ABC):
     keywords: Mapping[str, str] = field(repr=False)
     notes: tuple[str, ...]
     """What the user should hear about this file, in words that suit other files too."""
-    compensation: str
+    compensation: str = field(default="none, as asked", kw_only=True)
     """What is done about spillover, and why."""
-    spillover: Spillover | None = field(repr=False)
+    spillover: Spillover | None = field(default=None, repr=False, kw_only=True)
     """The matrix that is applied, with this file's channel and column names."""
 
     @abstractmethod

@@ -14,8 +14,10 @@ DataT = TypeVar("DataT", pl.DataFrame, pl.LazyFrame, NDArray[Any])
 
 def as_series(values: Floats, original: pl.Series) -> pl.Series:
     """Name `values` after `original`, and give them its nulls."""
-    series = pl.Series(original.name, values)
-    return series.set(original.is_null(), None) if original.has_nulls() else series
+    if not original.has_nulls():
+        return pl.Series(original.name, values)
+    # A series computes by name, and polars takes a name such as "^a$" for a pattern.
+    return pl.Series(values).set(original.alias("").is_null(), None).alias(original.name)
 
 
 def replaced(data: pl.DataFrame, values: Mapping[str, Floats]) -> pl.DataFrame:

@@ -1,0 +1,94 @@
+"""Scanning a CSV file of cells, whose form is judged by its head."""
+
+import re
+from pathlib import Path
+
+import polars as pl
+
+from cytarium._base.tables import Row, decode, header_index, named_columns, split_text
+from cytarium.io.roles import role
+
+_HEAD_BYTES = 1 << 18
+_MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "-"]
+_NUMBER = re.compile(r"[+\u2212-]?(\d[\d.,]*|[.,]\d+)(e[+-]?\d+)?|[+-]?(nan|inf)", re.IGNORECASE)
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+
+
+def scan_text(path: Path) -> tuple[pl.LazyFrame, int]:
+    """Return the named columns, and the number of rows. Every value is checked on the way."""
+    source = f"the table {path}"
+    content, head = _content(path, source)
+    separator, rows = split_text(head, source)
+    rows = rows[header_index(rows) :]
+    names, body = named_columns(source, rows)
+    if all(map(_NUMBER.fullmatch, names.values())) and any("." in n for n in names.values()):
+        raise ValueError(f"Cannot use {source}: its first row must name the columns.")
+    comma, spare = _has_decimal_comma(body, source), max(names) + 1
+    raw = pl.scan_csv(
+        content,
+        has_header=False,
+        separator=separator,
+        skip_lines=rows[0][0],
+        schema={str(index): pl.String for index in range(spare + 1)},
+        missing_columns="insert",
+        truncate_ragged_lines=True,
+        glob=False,
+    )
+    cells = {index: pl.col(str(index)).str.strip_chars() for index in (*names, spare)}
+    names = {index: name for index, name in names.items() if name}
+    filled = pl.any_horizontal(cells[index] != "" for index in names)
+    raw = raw.filter(filled & cells[min(names)].ne_missing(names[min(names)]))
+
+    def typed(index: int, name: str) -> pl.Expr:
+        cell, kind = cells[index], role(name)
+        seen = [row[index] for _, row in body if index < len(row) and row[index] not in _MISSING]
+        numeric = 2 * sum(_NUMBER.fullmatch(value) is not None for value in seen) > len(seen)
+        if not numeric or (kind == "identifier or earlier result" and _are_ids(name, seen)):
+            return pl.when(cell != "").then(cell)
+        cell = pl.when(~cell.is_in(_MISSING)).then(cell)
+        if comma:
+            cell = cell.str.replace(",", ".", literal=True)
+        if "\u2212" in head:
+            cell = cell.str.replace("\u2212", "-", literal=True)
+        return cell.cast(pl.Float64 if kind == "time" else pl.Float32)
+
+    columns = {name: typed(index, name) for index, name in names.items()}
+    checks = (column.null_count().alias(f"_{n}") for n, column in enumerate(columns.values()))
+    counts = raw.select(pl.len(), (cells[spare] != "").sum(), *checks)
+    events, overlong, *_ = counts.collect(engine="streaming").row(0)
+    if overlong:
+        raise ValueError(
+            f"In {source}, {overlong:,} rows have more values than the header has names. Put "
+            "quotes around a value that holds the separator."
+        )
+    return raw.select(column.alias(name) for name, column in columns.items()), events
+
+
+def _content(path: Path, source: str) -> tuple[Path | bytes, str]:
+    """Return what polars can scan, which is UTF-8 with line feeds, and its first lines."""
+    with path.open("rb") as file:
+        start = file.read(_HEAD_BYTES)
+    if len(start) == _HEAD_BYTES and b"\0" not in start:
+        lines = start[: start.rfind(b"\n") + 1]
+        if (head := decode(lines, source)) and lines.endswith(head.encode()):
+            return path, head
+    text = re.sub("\r\n?", "\n", decode(path.read_bytes(), source)).rstrip("\x1a")
+    return text.encode(), text[: text.find("\n", _HEAD_BYTES) + 1 or None]
+
+
+def _are_ids(name: str, values: list[str]) -> bool:
+    return name == "sample" or all(re.fullmatch(r"-?\d+|.*[^\d.,eE+-].*", v) for v in values)
+
+
+def _has_decimal_comma(body: list[Row], source: str) -> bool:
+    """Tell 1,5 from 1.5 by the numbers in which the mark cannot separate thousands."""
+    numbers = [(n, cell) for n, cells in body for cell in cells if _NUMBER.fullmatch(cell)]
+    with_comma = [(number, cell) for number, cell in numbers if "," in cell]
+    unsure = all(_THOUSANDS.fullmatch(cell) for _, cell in with_comma)
+    if with_comma and (unsure or any("." in cell for _, cell in numbers)):
+        number, cell = with_comma[0]
+        raise ValueError(
+            f"In row {number} of {source}, the comma in {cell!r} could mark thousands or decimals. "
+            "Save the numbers with one decimal mark and no thousands separator."
+        )
+    return bool(with_comma)

@@ -1,0 +1,159 @@
+"""Several files, sample sheets and lazy scans."""
+
+import pickle
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import cytarium as cy
+from cytarium.io.fcs import FcsFile
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+@pytest.fixture
+def pair(fcs):
+    same = {"$FIL": "tube.fcs"}
+    return [fcs([1], ["A"], keywords=same), fcs([2], ["A"], "b.fcs", keywords=same)]
+
+
+def test_a_path_a_list_a_folder_and_a_pattern(pair, tmp_path):
+    (tmp_path / "._a.fcs").write_bytes(b"a macOS resource fork")
+    for paths in (pair, iter(map(str, pair)), tmp_path, f"{tmp_path}/*.fcs"):
+        assert cy.read_fcs(paths).rows() == [(1, "a"), (2, "b")]
+    with pytest.raises(ValueError, match=r"No file matches .* closest are 'a\.fcs'"):
+        cy.read_fcs(tmp_path / "a.fsc")
+    with pytest.raises(ValueError, match="more than once"):
+        cy.read_fcs([tmp_path, pair[0]])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "file,group,id\nb.fcs,treated,010\na.fcs,control,007\n",
+        "group;File Name;id\ntreated;B.FCS;010\ncontrol;C:\\data\\a.fcs;007\n",
+        "Samples\n\nsample\tgroup\tid\nb\ttreated\t010\na\tcontrol\t007\n",
+        "tube,group,id\nb,treated,010\na,control,007\n",
+    ],
+)
+def test_the_sheet_joins_by_name_on_disk_and_ids_stay_text(pair, saved, text):
+    cells = cy.read_fcs(pair, samples=saved(text))
+    assert cells.columns == ["A", "sample", "group", "id"]
+    assert cells.rows() == [(1, "a", "control", "007"), (2, "b", "treated", "010")]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("file,g\nb.fsc,x\na.fcs,y\n", r"no row for 'b\.fcs'.*'b\.fsc' \(row 2\)"),
+        ("file,g\na,x\nb,y\na.fcs,z\n", "Rows 2 and 4"),
+        ("file,A\na,x\nb,y\n", "both have 'A'"),
+        ("file,g\na,Treated\nb,treated\n", "Spell them the same"),
+    ],
+)
+def test_a_sheet_that_does_not_fit_is_refused(pair, saved, text, message):
+    with pytest.raises(ValueError, match=message):
+        cy.read_fcs(pair, samples=saved(text))
+
+
+def test_spare_rows_warn_and_a_sheet_never_merges_files(pair, saved):
+    with pytest.warns(cy.FcsWarning, match="match no file.*'c'"):
+        cells = cy.read_fcs(pair, samples=saved("file,sample\na,x\nb,x\nc,y\n"))
+    assert cells.select("sample", "sheet_sample").rows() == [("a", "x"), ("b", "x")]
+
+
+def test_equal_names_in_two_folders_stay_two_samples(fcs, saved):
+    files = [fcs([n], ["A"], name) for n, name in enumerate(["x/a.fcs", "y/a.fcs", "y/t.001"])]
+    cells = cy.read_fcs(files, samples=saved("file,g\ny\\a.fcs,2\nt.001,3\n./x/a.fcs,1\n"))
+    assert cells.rows() == [(0, "x/a", "1"), (1, "y/a", "2"), (2, "t.001", "3")]
+    with pytest.raises(ValueError, match="could be any of 'x/a', 'y/a'"):
+        cy.read_fcs(files, samples=saved("file,g\na.fcs,1\n"))
+
+
+def test_columns_align_by_name_and_differences_are_listed(fcs):
+    files = [fcs([1, 2, 3], ["A", "B", "B530-A"])]
+    files += [fcs([6, 5, 4], ["FJComp-B530-A", "B", "A"], "b.fcs", dtype="<u4")]
+    with pytest.raises(ValueError, match=r"'a': 'B530-A'\n  'b': 'FJComp-B530-A'\n.*common=True"):
+        cy.read_fcs(files)
+    with pytest.warns(cy.FcsWarning, match="left out"):
+        assert cy.read_fcs(files, common=True).rows() == [(1, 2, "a"), (4, 5, "b")]
+
+
+def test_one_warning_for_a_whole_study(data_dir):
+    folder = data_dir / "bcrxl"
+    with pytest.warns(cy.FcsWarning, match="and 15 more") as caught:
+        cells = cy.read_fcs(folder, samples=folder / "samples.csv")
+    assert (len(caught), caught[0].filename) == (1, __file__)
+    assert (len(cells), cells["patient"].n_unique()) == (172_791, 8)
+
+
+@pytest.fixture
+def large(fcs, saved):
+    rng = np.random.default_rng(0)
+    files = [fcs(rng.random((150_000, 3)), list("ABC"), f"{name}.fcs") for name in "ab"]
+    return {"paths": files, "samples": saved("file,group\na,x\nb,\n")}
+
+
+@pytest.mark.parametrize("engine", ["streaming", "in-memory"])
+def test_a_scan_answers_as_the_frame_does(large, engine):
+    bright = pl.col("A") > 0.5
+    for query in [
+        lambda cells: cells,
+        lambda cells: cells.select("group", "C", "A"),
+        lambda cells: cells.filter(bright).select("B"),
+        lambda cells: cells.filter(bright).head(80_000),
+        lambda cells: cells.head(160_000).filter(bright),
+        lambda cells: cells.head(160_000).filter(pl.col("group").is_null()),
+        lambda cells: cells.filter(pl.col("sample") == "none"),
+        lambda cells: cells.filter(bright).select(pl.len()),
+        lambda cells: cells.slice(149_999, 2),
+        lambda cells: cells.head(0),
+    ]:
+        lazy = query(cy.scan_fcs(**large))
+        assert_frame_equal(lazy.collect(engine=engine), query(cy.read_fcs(**large)))
+
+
+def test_a_scan_decodes_only_what_a_query_needs(large, monkeypatch):
+    cells, decoded, read = cy.scan_fcs(**large), set(), FcsFile.read
+
+    def spy(file, names, *rest):
+        decoded.update((file.path.stem, name) for name in names)
+        return read(file, names, *rest)
+
+    monkeypatch.setattr(FcsFile, "read", spy)
+    assert cy.arcsinh(cells, ["A"], cofactor=5).select(pl.len()).collect().item() == 300_000
+    assert not decoded
+    cy.arcsinh(cells, ["A", "B"], cofactor=5).filter(group="x").select("B").collect()
+    assert decoded == {("a", "B")}
+
+
+def test_one_file_of_a_cohort_pickles_and_scans_as_it_would_there(large):
+    cohort, _ = cy.io.open_cohort(**large)
+    parts = [pickle.loads(pickle.dumps(file)).scan().collect() for file in cohort.files]
+    assert_frame_equal(pl.concat(parts), cy.read_fcs(**large))
+    assert cohort.samples.rows() == [("a", "x"), ("b", None)]
+
+
+def test_a_file_that_changes_after_a_scan_is_refused(fcs):
+    cells = cy.scan_fcs(fcs([1, 2], ["A"]))
+    fcs([1, 2, 3], ["A"])
+    with pytest.raises(ValueError, match="has changed"):
+        cells.collect()
+
+
+def test_events_at_a_detector_limit_are_found_before_compensation(fcs):
+    rows = [[5, 5, 5, 1023], [1023, 5, 5, 0], [0, 5, 5, 0], [5, 1023, 900, 0], [5, 0, 0, 0]]
+    keywords = {f"$P{n}R": 1024 for n in (1, 2, 3, 4)} | {"SPILL": "2,A,B,1,0.1,0.1,1"}
+    path = fcs(rows, ["FSC-A", "A", "B", "Time"], dtype="<u2", keywords=keywords)
+    assert cy.read_fcs(path, limits="flag")["at_limit"].to_list() == [
+        False,
+        True,
+        True,
+        True,
+        False,
+    ]
+    kept = cy.read_fcs(path)[[0, 4]]
+    assert_frame_equal(cy.read_fcs(path, limits="drop"), kept)
+    assert_frame_equal(cy.scan_fcs(path, limits="drop").collect(), kept)
