@@ -125,7 +125,8 @@ impl System {
         ];
         let dot = |a: [f64; 3], b: [f64; 3]| a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
         let inverse = 1.0 / dot(cofactors[0], [xx, xy, xz]);
-        let offset = cofactors.map(|row| (dot(row, target) * inverse) as f32);
+        let solved = |axis: usize| (dot(cofactors[axis], target) * inverse) as f32;
+        let offset = [solved(0), solved(1), solved(2)];
         if offset.iter().all(|x| x.is_finite()) {
             offset
         } else {

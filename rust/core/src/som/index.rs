@@ -112,7 +112,7 @@ impl Index {
 
     fn push_group(&mut self, codes: &[&[f32]], group: &[u32]) {
         let members = || group.iter().map(|&node| codes[node as usize]);
-        let centre = mean(codes, group);
+        let centre = centre(codes, group);
         let squares = || members().map(|code| squared_distance(code, &centre));
         self.balls.push(Ball {
             radius: squares().fold(0.0, f32::max).sqrt(),
@@ -169,22 +169,30 @@ fn mean(codes: &[&[f32]], nodes: &[u32]) -> Vec<f32> {
     sums.iter().map(|sum| sum / nodes.len() as f32).collect()
 }
 
+/// Nearly the centre of the smallest ball around `nodes`: shrinking steps toward the farthest.
+fn centre(codes: &[&[f32]], nodes: &[u32]) -> Vec<f32> {
+    let mut centre = mean(codes, nodes);
+    for step in 5..13 {
+        let target = farthest(codes, nodes, &centre);
+        for (x, target) in centre.iter_mut().zip(target) {
+            *x += (target - *x) / step as f32;
+        }
+    }
+    centre
+}
+
+fn farthest<'a>(codes: &[&'a [f32]], nodes: &[u32], from: &[f32]) -> &'a [f32] {
+    let square = |&node: &u32| (squared_distance(codes[node as usize], from).to_bits(), node);
+    codes[nodes.iter().map(square).max().unwrap_or_default().1 as usize]
+}
+
 /// Orders `nodes` so that each run of [`WIDE`] is compact, by repeated 2-means at whole groups.
 fn arrange(codes: &[&[f32]], nodes: &mut [u32]) {
     if nodes.len() <= WIDE {
         return nodes.sort_unstable();
     }
-    let farthest = |from: &[f32]| {
-        let squares = nodes
-            .iter()
-            .map(|&node| (squared_distance(codes[node as usize], from), node));
-        let (_, node) = squares
-            .max_by(|a, b| a.0.total_cmp(&b.0))
-            .unwrap_or_default();
-        codes[node as usize].to_vec()
-    };
-    let mut left = farthest(&mean(codes, nodes));
-    let mut right = farthest(&left);
+    let mut left = farthest(codes, nodes, &mean(codes, nodes)).to_vec();
+    let mut right = farthest(codes, nodes, &left).to_vec();
     // Neither side gets less than an eighth, which bounds the depth.
     let groups = nodes.len().div_ceil(WIDE);
     let least = groups.div_ceil(8);

@@ -1,7 +1,5 @@
 //! Each cell's nearest node.
 
-use std::array;
-
 use fearless_simd::{dispatch, f32x16, prelude::*};
 use rayon::prelude::*;
 
@@ -50,7 +48,7 @@ struct Closest(Box<[[Line; 2]; TILE]>);
 
 impl Visitor for Closest {
     #[inline(always)]
-    fn visit<S: Simd>(&mut self, cell: u8, group: usize, squares: f32x16<S>, _: bool) {
+    fn visit<S: Simd>(&mut self, cell: u8, group: usize, squares: f32x16<S>) {
         let simd = squares.simd;
         let [least, first] = &mut self.0[usize::from(cell)];
         let slot = f32x16::splat(simd, (group * WIDE) as f32);
@@ -79,9 +77,13 @@ impl Closest {
         let mut reach = Row::ZERO;
         let mut at_home = [(0.0, 0); TILE];
         for first in (0..tile.len).step_by(4) {
-            let cells: [u8; 4] = array::from_fn(|i| (first + i) as u8);
-            let groups = cells.map(|cell| homes[usize::from(cell)] as usize);
-            let squares = tile.squares(simd, cells, groups);
+            let (mut cells, mut groups, mut lines) = ([0; 4], [0; 4], [&[][..]; 4]);
+            for i in 0..4 {
+                cells[i] = (first + i) as u8;
+                groups[i] = homes[usize::from(cells[i])] as usize;
+                lines[i] = tile.index.group(groups[i]);
+            }
+            let squares = tile.squares(simd, cells, lines);
             for i in 0..4 {
                 let cell = usize::from(cells[i]);
                 let least = squares[i].reduce_min();

@@ -53,9 +53,9 @@ pub struct Selector {
 
 impl Visitor for Selector {
     #[inline(always)]
-    fn visit<S: Simd>(&mut self, cell: u8, group: usize, squares: f32x16<S>, repeat: bool) {
+    fn visit<S: Simd>(&mut self, cell: u8, group: usize, squares: f32x16<S>) {
         let (simd, cell) = (squares.simd, usize::from(cell));
-        let guess = if repeat { -1.0 } else { self.guesses.0[cell] };
+        let guess = self.guesses.0[cell];
         let slots = u32x16::from_fn(simd, |lane| lane as u32) + (group * WIDE) as u32;
         let lanes = S::f32s::LEN;
         let mut count = self.counts[cell];
@@ -290,7 +290,7 @@ impl Selector {
             self.keys.clear();
             for group in (0..tile.index.groups()).filter(|&g| tile.may_reach(cell, g, limit.sqrt()))
             {
-                let [squares] = tile.squares(simd, [cell as u8], [group]);
+                let [squares] = tile.squares(simd, [cell as u8], [tile.index.group(group)]);
                 let mut kept = squares.simd_le(limit).to_bitmask();
                 while kept != 0 {
                     let lane = kept.trailing_zeros() as usize;

@@ -3,12 +3,10 @@
 //! Distances are sums of squared differences, never expanded into dot products, so they keep
 //! float32's relative accuracy wherever the data lies.
 
-use std::array;
-
 use fearless_simd::{f32x16, prelude::*};
 
 use super::Index;
-use crate::simd::WIDE;
+use crate::simd::{Line, WIDE};
 use crate::{Columns, Result, require};
 
 /// Cells in a tile. A `u8` indexes them without a bounds check.
@@ -51,8 +49,7 @@ pub fn block_size(cells: usize, most: usize) -> usize {
 
 /// What a search does with the squared distances from one cell to one group's nodes.
 pub trait Visitor {
-    /// A cell can be given twice in a row with `repeat` set, to fill a register block.
-    fn visit<S: Simd>(&mut self, cell: u8, group: usize, squares: f32x16<S>, repeat: bool);
+    fn visit<S: Simd>(&mut self, cell: u8, group: usize, squares: f32x16<S>);
 }
 
 pub struct Tile<'a> {
@@ -124,7 +121,8 @@ impl<'a> Tile<'a> {
         for cell in (0..len.min(TILE)).step_by(4 * S::f32s::LEN) {
             for first in (0..=last).step_by(2) {
                 let pair = [first, last.min(first + 1)];
-                let [a, b] = pair.map(|group| &self.index.centres[group * markers..][..markers]);
+                let a = &self.index.centres[pair[0] * markers..][..markers];
+                let b = &self.index.centres[pair[1] * markers..][..markers];
                 let mut sums = [[S::f32s::splat(simd, 0.0); 4]; 2];
                 for ((row, &a), &b) in self.values.iter().zip(a).zip(b) {
                     let run = &row.0[cell.min(TILE - 4 * S::f32s::LEN)..];
@@ -162,17 +160,19 @@ impl<'a> Tile<'a> {
         }
     }
 
-    /// The squared distances from each of `cells` to the nodes of the matching one of `groups`.
+    /// The squared distances from each of `cells` to the nodes of the matching group's `lines`.
     #[inline(always)]
     pub fn squares<S: Simd, const N: usize>(
         &self,
         simd: S,
         cells: [u8; N],
-        groups: [usize; N],
+        mut lines: [&[Line]; N],
     ) -> [f32x16<S>; N] {
-        let lines = groups.map(|group| &self.index.group(group)[..self.values.len()]);
+        for lines in &mut lines {
+            *lines = &lines[..self.values.len()];
+        }
         let mut sums = [f32x16::splat(simd, 0.0); N];
-        for (marker, row) in self.values.iter().enumerate() {
+        for (row, marker) in self.values.iter().zip(0..self.values.len()) {
             for i in 0..N {
                 let gap = lines[i][marker].load(simd) - row.0[usize::from(cells[i])];
                 sums[i] = gap.mul_add(gap, sums[i]);
@@ -224,19 +224,17 @@ impl<'a> Tile<'a> {
         list: &[u32],
         visitor: &mut impl Visitor,
     ) {
-        let (blocks, rest) = list.as_chunks::<N>();
-        for block in blocks {
-            let cells = block.map(|cell| cell as u8);
-            let squares = self.squares(simd, cells, [group; N]);
-            for i in 0..N {
-                visitor.visit(cells[i], group, squares[i], false);
+        let lines = self.index.group(group);
+        for block in list.chunks(N) {
+            let mut cells = [0; N];
+            for (i, cell) in cells.iter_mut().enumerate() {
+                *cell = block[i.min(block.len() - 1)] as u8;
             }
-        }
-        if !rest.is_empty() {
-            let cells = array::from_fn(|i| rest[i.min(rest.len() - 1)] as u8);
-            let squares = self.squares(simd, cells, [group; N]);
+            let squares = self.squares(simd, cells, [lines; N]);
             for i in 0..N {
-                visitor.visit(cells[i], group, squares[i], i >= rest.len());
+                if i < block.len() {
+                    visitor.visit(cells[i], group, squares[i]);
+                }
             }
         }
     }
