@@ -197,7 +197,7 @@ impl Worker<'_> {
             let found = self.selector.get(cell);
             self.support.weigh(simd, &found, &layout.positions);
             let system = match &layout.table {
-                Some(table) => table.system(simd, &self.support),
+                Some(table) => table.system(simd, &mut self.support),
                 None if layout.axes == 2 => {
                     pairs::system::<S, 2>(simd, index, layout.a, &mut self.support)
                 }

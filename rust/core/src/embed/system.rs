@@ -3,7 +3,7 @@
 use fearless_simd::prelude::*;
 
 use super::Settings;
-use crate::simd::{WIDE, exp};
+use crate::simd::{Line, WIDE, exp};
 use crate::som::Neighbours;
 
 /// The pull toward each neighbour's position, which keeps the system regular.
@@ -32,6 +32,8 @@ pub struct Support {
     pub offsets: [Vec<f32>; 3],
     /// Scratch for the neighbours' codes, by marker.
     pub codes: Vec<f32>,
+    /// Scratch for what multiplies each neighbour's records in the table.
+    pub factors: Vec<Line>,
 }
 
 impl Support {
@@ -45,6 +47,7 @@ impl Support {
             excess: vec![0.0; len],
             offsets: [0; 3].map(|_| vec![0.0; len]),
             codes: vec![0.0; len * markers],
+            factors: vec![Line([0.0; WIDE]); len],
         }
     }
 

@@ -72,7 +72,7 @@ impl Table {
 
     /// Sums a cell's pairs.
     #[inline(always)]
-    pub fn system<S: Simd>(&self, simd: S, support: &Support) -> System {
+    pub fn system<S: Simd>(&self, simd: S, support: &mut Support) -> System {
         // As many first nodes at a time as give eight independent sums.
         if S::f32s::LEN == WIDE {
             self.sum::<S, 8>(simd, support)
@@ -84,7 +84,7 @@ impl Table {
     /// Each first node i sums its records twice over: the low half of a vector by `p_j`, the high
     /// half by `p_j q_j`. The factors that belong to i come in afterwards.
     #[inline(always)]
-    fn sum<S: Simd, const N: usize>(&self, simd: S, support: &Support) -> System {
+    fn sum<S: Simd, const N: usize>(&self, simd: S, support: &mut Support) -> System {
         let len = support.k.next_multiple_of(N);
         let (slots, weights, excess) = (
             &support.slots[..len],
@@ -97,6 +97,13 @@ impl Table {
             .fold(true, |all, pair| all & (pair[0] <= pair[1]));
         assert!(ascending && (slots[len - 1] as usize) < self.rows.len());
 
+        let factors = &mut support.factors[..len];
+        for ((line, &weight), &excess) in factors.iter_mut().zip(weights).zip(excess) {
+            line.0 = f32x8::splat(simd, weight)
+                .combine(f32x8::splat(simd, weight * excess))
+                .to_array();
+        }
+
         let mut plain = f32x16::splat(simd, 0.0);
         let [mut by_excess, mut by_x, mut by_y] = [f32x8::splat(simd, 0.0); 3];
         for first in (0..len).step_by(N) {
@@ -107,8 +114,7 @@ impl Table {
             let mut sums = [f32x16::splat(simd, 0.0); N];
             macro_rules! add {
                 ($j:expr, $firsts:expr) => {
-                    let factors = f32x8::splat(simd, weights[$j])
-                        .combine(f32x8::splat(simd, weights[$j] * excess[$j]));
+                    let factors = factors[$j].load(simd);
                     for i in 0..$firsts {
                         // SAFETY: the slots ascend and lie in the map, as asserted, so row
                         // `first + i` has a record for the later slot `j`.

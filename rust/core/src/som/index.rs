@@ -186,10 +186,23 @@ fn farthest<'a>(codes: &[&'a [f32]], nodes: &[u32], from: &[f32]) -> &'a [f32] {
     codes[nodes.iter().map(square).max().unwrap_or_default().1 as usize]
 }
 
+/// Puts near nodes side by side, two by two: they share a cache line in the table of pairs.
+fn pair_up(codes: &[&[f32]], nodes: &mut [u32]) {
+    nodes.sort_unstable();
+    for first in (0..nodes.len().saturating_sub(2)).step_by(2) {
+        let from = codes[nodes[first] as usize];
+        let square = |&at: &usize| squared_distance(codes[nodes[at] as usize], from).to_bits();
+        let partner = (first + 1..nodes.len())
+            .min_by_key(square)
+            .unwrap_or(first + 1);
+        nodes.swap(first + 1, partner);
+    }
+}
+
 /// Orders `nodes` so that each run of [`WIDE`] is compact, by repeated 2-means at whole groups.
 fn arrange(codes: &[&[f32]], nodes: &mut [u32]) {
     if nodes.len() <= WIDE {
-        return nodes.sort_unstable();
+        return pair_up(codes, nodes);
     }
     let mut left = farthest(codes, nodes, &mean(codes, nodes)).to_vec();
     let mut right = farthest(codes, nodes, &left).to_vec();

@@ -41,6 +41,10 @@ pub struct Selector {
     k: usize,
     /// The most candidates that a cell can keep; its row has a vector's width more.
     room: usize,
+    /// The mean squared distance to the nodes of each cell's nearest groups.
+    estimates: Row,
+    /// Turns estimates into guesses. It is learnt as tiles pass, and affects only the speed.
+    factor: f32,
     guesses: Row,
     counts: [usize; TILE],
     squares: Vec<f32>,
@@ -87,6 +91,8 @@ impl Selector {
             n,
             k,
             room,
+            estimates: Row::ZERO,
+            factor: 1.2,
             guesses: Row::ZERO,
             counts: [0; TILE],
             squares: vec![0.0; TILE * (room + WIDE)],
@@ -122,10 +128,23 @@ impl Selector {
                 }
             }
         }
+        self.learn(tile.len);
     }
 
-    /// Guesses the mean squared distance to the nodes of the last group that k nodes would need,
-    /// with one group to spare. Returns the square roots of the guesses.
+    /// Sets the factor so that nearly every guess would have been large enough for this tile.
+    #[inline(always)]
+    fn learn(&mut self, cells: usize) {
+        let (mut sum, mut squares) = (0.0, 0.0);
+        for (ranks, estimate) in self.ranks[..cells].iter().zip(self.estimates.0) {
+            let ratio = (ranks.beyond / (estimate + f32::MIN_POSITIVE)).clamp(0.25, 4.0);
+            (sum, squares) = (sum + ratio, squares + ratio * ratio);
+        }
+        let mean = sum / cells as f32;
+        let deviation = (squares / cells as f32 - mean * mean).max(0.0).sqrt();
+        self.factor = 0.5 * (self.factor + mean + 3.5 * deviation);
+    }
+
+    /// Guesses from the groups that k nodes would fill, and one more. Returns the guesses' roots.
     #[inline(always)]
     fn guess<S: Simd>(&mut self, simd: S, tile: &Tile) -> Row {
         let lanes = S::f32s::LEN;
@@ -141,7 +160,13 @@ impl Selector {
                     mean = held.max(mean);
                 }
             }
-            let guess = S::f32s::from_slice(simd, &least[least.len() - 1].0[..lanes]);
+            let mut sum = S::f32s::splat(simd, 0.0);
+            for line in least.iter() {
+                sum += S::f32s::from_slice(simd, &line.0[..lanes]);
+            }
+            let estimate = (sum * (1.0 / least.len() as f32)).min(f32::MAX);
+            let guess = (estimate * self.factor).min(f32::MAX);
+            self.estimates.store::<S>(cell, estimate);
             self.guesses.store::<S>(cell, guess);
             reach.store::<S>(cell, guess.sqrt());
         }
@@ -286,7 +311,11 @@ impl Selector {
         let nodes = tile.index.node_count();
         let needed = nodes.min(self.k + 1);
         let mut limit = self.guesses.0[cell].max(f32::MIN_POSITIVE);
+        let mut short = self.counts[cell] < needed;
         loop {
+            if short {
+                limit = (limit * 1.25).min(f32::MAX);
+            }
             self.keys.clear();
             for group in (0..tile.index.groups()).filter(|&g| tile.may_reach(cell, g, limit.sqrt()))
             {
@@ -300,10 +329,10 @@ impl Selector {
                     kept &= kept - 1;
                 }
             }
-            if self.keys.len() >= needed {
+            short = self.keys.len() < needed;
+            if !short {
                 break;
             }
-            limit = (limit * 1.5).min(f32::MAX);
         }
         self.choose(cell, needed);
     }
