@@ -11,8 +11,8 @@ from cytarium._base.cells import Floats
 from cytarium.mondrian.gates import Gates
 from cytarium.mondrian.grid import Bins, Doubles
 from cytarium.mondrian.knobs import K
-from cytarium.mondrian.populations import Populations, Ramps, smoothers
-from cytarium.mondrian.review import CLEAR
+from cytarium.mondrian.populations import Populations, smoothers
+from cytarium.mondrian.levels import CLEAR, Levels, Ramps
 from cytarium.mondrian.table import MarkerTable, Signs, nesting
 
 
@@ -36,7 +36,7 @@ class Advice:
 def advise(table: MarkerTable, gates: Gates, values: Floats, shares: Floats) -> Advice:
     """Judge the table by a sample of cells, with their probabilities of each type and of none."""
     bins, smoothing = gates.grid.binned(values), smoothers(values, gates.grid)
-    ramps = Ramps.between(Populations.find(bins, smoothing), table.signs)
+    ramps = Levels.of(Populations.find(bins, smoothing), table.signs).strict
     labels = shares.argmax(axis=0)
     strays = bins[labels == len(table.types)]
     counts = np.bincount(labels, minlength=len(shares))

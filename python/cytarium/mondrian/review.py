@@ -10,17 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cytarium.mondrian.grid import Bins
-from cytarium.mondrian.populations import Populations, Ramps, valleys
-from cytarium.mondrian.table import Signs
+from cytarium.mondrian.levels import CLEAR, Ramps
+from cytarium.mondrian.populations import Populations, valleys
+from cytarium.mondrian.knobs import K
+from cytarium.mondrian.table import Signs, nesting
 
-CLEAR = 0.6
-"""A contradiction of this size is a clear one."""
 LONG_ROW = 5
 """A row with this many signs still says which cells it means if one of them is wrong."""
 
 _MOST_STRANGERS = 48
 # A valley that is shallower than this does not make a small population a type of its own.
-_DEEP = 0.15
+_DEEP, _MINOR = 0.15, 0.4
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Review:
     signs: Signs
     """The table without the entries that were set aside, then a row for each stranger."""
     stranger: NDArray[np.intp]
-    """Each cell's row among the strangers', or -1."""
+    """Each population's row among the strangers', or -1."""
 
 
 def review(
@@ -39,56 +39,48 @@ def review(
     for row in np.unique(known[known >= 0]):
         own = np.median(bins[known == row], axis=0)
         signs[row, ramps.entries(own, signs)[row] > CLEAR] = 0
-    clashes = np.stack([ramps.entries(place, signs) > CLEAR for place in medians])
-    orphans = np.asarray(clashes.sum(axis=2).min(axis=1) > 0)
+    entries = np.stack([ramps.entries(place, signs) for place in medians])
+    clashes = entries > CLEAR
     labelled = np.bincount(populations.of_cell[known >= 0], minlength=len(sizes))
-    orphans &= labelled < 3
+    orphans = np.asarray(clashes.sum(axis=2).min(axis=1) > 0) & (labelled < 3)
     if orphans.any():
         homes = _homes(signs, bins[~orphans[populations.of_cell]], ramps)
     for orphan in sorted(np.flatnonzero(orphans).tolist(), key=lambda index: -sizes[index]):
-        near = [
-            (row, int(clash.argmax()))
-            for row, clash in enumerate(clashes[orphan])
-            if clash.sum() == 1 and np.count_nonzero(signs[row]) >= LONG_ROW
-        ]
-        if not clashes[orphan].any(axis=1).all() or any(
-            _is_variant(populations, orphan, clashes[:, row].sum(axis=1) == 0, marker)
-            for row, marker in near
-        ):
-            orphans[orphan] = False
-            continue
-        for row, marker in sorted(near, key=lambda entry: homes[entry[0]]):
-            amended = signs[row].copy()
-            amended[marker] = 0
+        orphans[orphan] = clashes[orphan].any(axis=1).all()
+        one_off = (clashes[orphan].sum(axis=1) == 1) & (np.count_nonzero(signs, axis=1) >= LONG_ROW)
+        for row in sorted(np.flatnonzero(one_off).tolist(), key=lambda index: homes[index]):
+            marker = int(clashes[orphan, row].argmax())
+            rest = entries[orphan, row].sum() - entries[orphan, row, marker]
+            if not orphans[orphan] or rest > K.rest:
+                continue
+            home = clashes[:, row].sum(axis=1) == 0
+            joined = populations.counts[home, marker].sum(axis=0) + populations.counts[orphan, marker]
+            touching = valleys(joined, populations.smoothing[marker]).min() > _DEEP
+            amended = signs[row] * (np.arange(signs.shape[1]) != marker)
             # A high marker defines a type, and a low one is often written without much thought.
-            outweighs = sizes[orphan] > homes[row] * (2 if signs[row, marker] < 0 else 200)
+            careless = signs[row, marker] < 0 and touching
+            ratio = 2 if careless else min(K.plus, 10 * len(bins) / sizes[orphan])
+            outweighs = sizes[orphan] > ratio * (homes[row] + 0.25)
             defined = signs[row, marker] < 0 or (amended > 0).any()
             if outweighs and defined and not (signs == amended).all(axis=1).any():
                 signs[row], clashes[:, row, marker] = amended, False
                 homes[row] += sizes[orphan]
                 orphans[orphan] = False
-                break
+            elif touching and sizes[orphan] < _MINOR * sizes[home].sum():
+                orphans[orphan] = False
 
     largest = np.flatnonzero(orphans)[np.argsort(-sizes[orphans], kind="stable")][:_MOST_STRANGERS]
     is_high, is_low = ramps.against(medians[largest]) > CLEAR
     rows = np.full(len(sizes), -1)
     rows[largest] = np.arange(len(largest))
     theirs = is_high.astype(np.int8) - is_low.astype(np.int8)
-    return Review(np.concatenate([signs, theirs]), rows[populations.of_cell])
+    return Review(np.concatenate([signs, theirs]), rows)
 
 
-def _homes(signs: Signs, bins: Bins, ramps: Ramps) -> NDArray[np.int64]:
-    """Count the cells that fit each row, each shared among all the rows that it fits."""
-    fits = ramps.count(bins, signs) < 0.25
-    shares = fits / np.maximum(fits.sum(axis=1, keepdims=True, dtype=np.float32), 1)
-    return np.asarray(shares.sum(axis=0, dtype=np.float64).astype(np.int64))
-
-
-def _is_variant(
-    populations: Populations, orphan: int, home: NDArray[np.bool_], marker: int
-) -> bool:
-    """Whether a population is a minor part of those in `home`, with no deep valley between."""
-    if populations.sizes[orphan] > 0.4 * populations.sizes[home].sum():
-        return False
-    counts = populations.counts[home, marker].sum(axis=0) + populations.counts[orphan, marker]
-    return bool(valleys(counts, populations.smoothing[marker]).min() > _DEEP)
+def _homes(signs: Signs, bins: Bins, ramps: Ramps) -> NDArray[np.intp]:
+    """Count the cells that fit each row and no other, leaving aside nested rows."""
+    costs = ramps.count(bins, signs)
+    fits = costs < K.home
+    covers = nesting(signs) | np.eye(len(signs), dtype=bool)
+    rivals = (costs < CLEAR / 2) @ (~covers & ~covers.T).astype(np.float32)
+    return np.asarray((fits & (rivals == 0)).sum(axis=0))

@@ -13,7 +13,7 @@ const TILE: usize = 64;
 /// `offset - power ln(1 + |W (z - mean)|^2) + anchor ln(share + slack) - strictness c`,
 /// where `share` is the part of the votes that counts for it and `c` is the number of its signs
 /// that the cell contradicts. Of the probability that the scores give it, a row keeps
-/// `1 / (1 + exp(steepness (c - tolerance)))`; the rest is the chance that no row fits.
+/// `1 / (1 + exp(steepness (c / tolerance - 1)))`; the rest is the chance that no row fits.
 #[derive(Debug, Clone)]
 pub struct Emissions {
     /// Rows by markers.
@@ -106,9 +106,12 @@ impl Emissions {
             }
         }
         for (row, scores) in block.probabilities.iter_mut().enumerate() {
-            let (against, tolerance) = (&block.contradictions[row], self.tolerances[row]);
+            let (against, slope) = (
+                &block.contradictions[row],
+                self.steepness / self.tolerances[row],
+            );
             for i in 0..BLOCK {
-                let odds = exp(self.steepness * (against[i] - tolerance));
+                let odds = exp(against[i] * slope - self.steepness);
                 scores[i] /= total[i] * (1.0 + odds);
             }
         }
