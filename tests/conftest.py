@@ -5,6 +5,8 @@ import polars as pl
 import pytest
 from hypothesis import HealthCheck, settings
 
+from cytarium.gpu import DeviceError, list_devices
+
 settings.register_profile(
     "seeded", derandomize=True, max_examples=30, deadline=None, suppress_health_check=HealthCheck
 )
@@ -31,3 +33,13 @@ def labelled(data_dir):
         return frame.with_columns((pl.col(markers) / 5).arcsinh()), markers
 
     return read
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    """The `device` argument that runs the shaders. CI must have an adapter, if only in software."""
+    try:
+        list_devices()
+    except DeviceError as error:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+    return "gpu"

@@ -62,6 +62,11 @@ class TrainingCells:
     """Each marker's lowest and highest value (markers x 2); sums take clipped values."""
 
 
+def steps_per_cell(nodes: int, markers: int, k: int) -> int:
+    """Estimate a GPU's work for one cell, in markers of a distance. `k` is 0 for assigning."""
+    return nodes * (markers + 2) + k * (400 + 12 * k)
+
+
 class Engine(Protocol):
     """The kernels of one device."""
 
@@ -70,7 +75,8 @@ class Engine(Protocol):
     ) -> None:
         """Assign every batch, and embed it too if there is a `projection`.
 
-        Raises `_core.NotFinite` for such a value, before asking for the next batch.
+        The batches cover the rows of `out` in order. Raises `_core.NotFinite` for such a value,
+        before asking for the next batch.
         """
 
     def training(self, cells: TrainingCells, nodes: int) -> AbstractContextManager[Epoch]:

@@ -42,7 +42,7 @@ def mapping_verb(
 
     Each of `node_labels` has a value per node, and becomes a column with that of the cell's node.
     """
-    job = Job("embed" if settings else "assign", cells, len(markers), len(book.codes))
+    job = Job(cells, len(markers), len(book.codes), settings.k if settings else 0)
     engine = choose_engine(device, job)
     axes = AXES[: book.positions.shape[1] if settings else 0]
 

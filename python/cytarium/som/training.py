@@ -92,7 +92,9 @@ def train(
     codes = start.copy()
     shaping = len(schedule.radii) - schedule.settling
     visits = int(schedule.cells.sum())
-    engine = choose_engine(device, Job("train", visits, codes.shape[1], len(codes)))
+    engine = choose_engine(
+        device, Job(visits, codes.shape[1], len(codes), epochs=len(schedule.radii))
+    )
     with engine.training(cells, len(codes)) as totals_of, progress("Training", visits) as advance:
         for epoch, (radius, count) in enumerate(zip(schedule.radii, schedule.cells, strict=True)):
             if epoch == shaping:

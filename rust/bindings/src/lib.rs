@@ -3,6 +3,7 @@
 mod arrays;
 mod errors;
 mod events;
+mod gpu;
 mod mondrian;
 mod runtime;
 mod som;
@@ -16,6 +17,8 @@ mod _core {
     use crate::errors::NotFinite;
     #[pymodule_export]
     use crate::events::events;
+    #[pymodule_export]
+    use crate::gpu::gpu;
     #[pymodule_export]
     use crate::mondrian::mondrian;
     #[pymodule_export]

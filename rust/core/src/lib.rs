@@ -12,6 +12,7 @@ pub mod mondrian;
 mod random;
 pub mod simd;
 pub mod som;
+pub mod staging;
 pub mod summary;
 
 pub use columns::Columns;
