@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, NamedTuple, Self, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, overload
 
 import numpy as np
 import polars as pl
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from cytarium._base.cells import Data, Floats, Frame, require_markers
 from cytarium._base.checks import listing, real
+from cytarium._base.files import PathLike
 from cytarium._base.model import Model, State
 from cytarium._base.scale import Scale, ScaleTally
 from cytarium._base.tables import TableLike
@@ -31,6 +32,13 @@ from cytarium.mondrian.settings import Settings
 from cytarium.mondrian.summary import MapTree, map_tree
 from cytarium.mondrian.table import MarkerTable, TableWarning, nesting, read_marker_table
 from cytarium.mondrian.tree import Tree
+
+if TYPE_CHECKING:
+    from cytarium import io
+    from cytarium.io.paths import Paths
+    from cytarium.io.read import Compensate, PanelLike
+    from cytarium.mondrian.gatingml import Transforms
+    from cytarium.transforms.curves import PerMarker
 
 
 class Prediction(NamedTuple):
@@ -269,6 +277,40 @@ class Mondrian(Model):
             known = self.by in cells.collect_schema()
             cells = cells.filter(own) if known else cells.with_columns(name.alias(self.by))
         return agreement(self.predict(cells), tree, self._table.types)
+
+    def to_gatingml(
+        self,
+        path: PathLike,
+        files: "Paths | io.Cohort",
+        *,
+        panel: "PanelLike | None" = None,
+        cofactor: "PerMarker | None" = None,
+        transform: "Transforms | None" = None,
+        compensate: "Compensate | None" = None,
+        samples: TableLike | None = None,
+        sample: object = None,
+        cells: Frame | None = None,
+    ) -> pl.DataFrame:
+        """Write `tree(sample)` as Gating-ML 2.0, for use on the original `files`.
+
+        Say how their values were transformed for the fit, with the `panel`, the arcsinh `cofactor`
+        or a `transform`; `compensate` and `samples` are those of `read_fcs`. Returns `agreement`
+        on the files' cells, or on `cells` if given, with the id of each type's `gate`.
+        """
+        from cytarium.mondrian.gatingml import export
+
+        return export(
+            self,
+            path,
+            files,
+            panel=panel,
+            cofactor=cofactor,
+            transform=transform,
+            compensate=compensate,
+            samples=samples,
+            sample=sample,
+            cells=cells,
+        )
 
     @property
     def cuts(self) -> pl.DataFrame:

@@ -1,0 +1,259 @@
+"""A tree of cuts as Gating-ML 2.0, with the compensation and transforms that lead to its values."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from functools import lru_cache
+from typing import TYPE_CHECKING, TypeAlias
+from xml.etree import ElementTree as ET
+
+import numpy as np
+import polars as pl
+
+from cytarium._base.cells import Frame
+from cytarium._base.checks import listing
+from cytarium._base.files import PathLike, atomic
+from cytarium._base.tables import TableLike
+from cytarium.io import Cohort, Member, Panel, open_cohort
+from cytarium.io.channels import unused
+from cytarium.io.fcs import FcsFile
+from cytarium.io.panel import Entry
+from cytarium.io.paths import Paths
+from cytarium.io.read import Compensate, PanelLike
+from cytarium.mondrian.tree import Leaf, Path, Step, Tree, path_name
+from cytarium.transforms import Arcsinh, Spillover
+from cytarium.transforms.curves import PerMarker, Transform, transformed
+
+if TYPE_CHECKING:
+    from cytarium.mondrian.model import Mondrian
+
+Transforms: TypeAlias = Transform | Mapping[str, Transform]
+
+_NAMESPACES = {
+    f"xmlns:{prefix}": f"http://www.isac-net.org/std/Gating-ML/v2.0/{name}"
+    for prefix, name in [
+        ("gating", "gating"),
+        ("transforms", "transformations"),
+        ("data-type", "datatypes"),
+    ]
+}
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_MATRIX = "spillover"
+
+
+def export(
+    gates: "Mondrian",
+    path: PathLike,
+    files: Paths | Cohort,
+    *,
+    panel: PanelLike | None,
+    cofactor: PerMarker | None,
+    transform: Transforms | None,
+    compensate: Compensate | None,
+    samples: TableLike | None,
+    sample: object,
+    cells: Frame | None,
+) -> pl.DataFrame:
+    """Do what `Mondrian.to_gatingml` describes."""
+    if sum(given is not None for given in (panel, cofactor, transform)) > 1:
+        raise ValueError("Give only one of `panel`, `cofactor` and `transform`.")
+    if panel is None:
+        panel = _panel(gates.markers, cofactor, transform)
+    if isinstance(files, Cohort):
+        cohort, panel = files, panel if isinstance(panel, Panel) else Panel.read(panel)
+    else:
+        cohort, panel = open_cohort(files, samples=samples, panel=panel, compensate=compensate)
+    tree, members = gates.tree(sample), list(cohort.files)
+    if sample is not None:
+        key = gates.by or "sample"
+        members = [
+            file
+            for file in members
+            if any(str(sample) == {"sample": n, **row}.get(key) for n, row in file.samples.items())
+        ]
+        if not members:
+            raise ValueError(f"None of the files has {str(sample)!r} as its {key!r}.")
+    document = _Document(members, panel.transforms)
+    ids = document.add_tree(tree)
+    # This also refuses transforms that do not lead to the scale that the gates were fitted on.
+    report = gates.agreement(panel.apply(cohort.scan()) if cells is None else cells, sample=sample)
+    with atomic(path) as draft:
+        draft.write_bytes(document.to_bytes())
+    return report.with_columns(gate=pl.Series(map(ids.get, report["cell_type"]), dtype=pl.String))
+
+
+def _panel(markers: Sequence[str], cofactor: PerMarker | None, given: Transforms | None) -> Panel:
+    if isinstance(cofactor, Mapping):
+        given = {name: Arcsinh(value) for name, value in cofactor.items()}
+    elif cofactor is not None:
+        given = Arcsinh(cofactor)
+    each = given if isinstance(given, Mapping) else dict.fromkeys(markers, given)
+    if not all(value is None or isinstance(value, Transform) for value in each.values()):
+        raise ValueError("`transform` takes `cytarium.transforms.Arcsinh` or `Logicle` objects.")
+    return Panel(tuple(Entry("", name, "lineage", each.get(name)) for name in markers))
+
+
+class _Document:
+    """The elements of one Gating-ML file, which suits each of `files`."""
+
+    def __init__(self, files: Sequence[Member], transforms: Mapping[str, Transform]) -> None:
+        self._files, self._transforms = files, transforms
+        self._root = ET.Element("gating:Gating-ML", _NAMESPACES)
+        self._ids = {"root", _MATRIX, "FCS", "uncompensated"}
+        self._transform_ids: dict[Transform, str] = {}
+        self._dyes: dict[str, str] = {}
+        matrices = [file.source.spillover for file in files]
+        self._own = not all(_same(matrices[0], other) for other in matrices)
+        if self._own and (odd := [file.name for file in files if not _follows_keywords(file)]):
+            raise ValueError(
+                f"The files are compensated in different ways (see {listing(odd, 3)}), which one "
+                "Gating-ML file cannot say. Export each sample by itself."
+            )
+        if matrices[0] and not self._own:
+            self._add_matrix(matrices[0])
+
+    def to_bytes(self) -> bytes:
+        ET.indent(self._root)
+        text = ET.tostring(self._root, "unicode", xml_declaration=False)
+        return ('<?xml version="1.0" encoding="UTF-8"?>\n' + _NOT_XML.sub("\ufffd", text)).encode()
+
+    def add_tree(self, tree: Tree) -> dict[str | None, str]:
+        """Add a gate for each side of each cut, and return the id of each type's gate."""
+        if isinstance(tree.root, Leaf):
+            raise ValueError("The tree has no cuts, so there are no gates to export.")
+        leaves = defaultdict(list)
+        for path, leaf in tree.leaves():
+            leaves[leaf.cell_type].append(path)
+        types = {name: self._new_id(name or "unassigned") for name in leaves}
+        ids: dict[Path, str] = {}
+        for path, node in list(tree.walk())[1:]:
+            whole = isinstance(node, Leaf) and len(leaves[node.cell_type]) == 1
+            if isinstance(node, Leaf) and whole:
+                ids[path], name = types[node.cell_type], node.cell_type or "unassigned"
+            else:
+                ids[path], name = self._new_id(str(path[-1])), path_name(path)
+            dimension = self._dimension(path[-1])
+            self._add_gate("RectangleGate", ids[path], name, ids.get(path[:-1])).append(dimension)
+        for cell_type, paths in leaves.items():
+            if len(paths) > 1:
+                gate = self._add_gate("BooleanGate", types[cell_type], cell_type or "unassigned")
+                union = _add(gate, "gating:or")
+                for path in paths:
+                    _add(union, "gating:gateReference", ref=ids[path])
+        return types
+
+    def _new_id(self, name: str) -> str:
+        """Return an unused XML id that reads like `name`."""
+        name = re.sub(r"-(?= |$)", "neg", name.replace("+", "pos"))
+        plain = re.sub(r"[^A-Za-z0-9.-]+", "_", name)
+        found = unused(plain if plain[:1].isalpha() else f"_{plain}", self._ids)
+        self._ids.add(found)
+        return found
+
+    def _add_gate(self, kind: str, id_: str, name: str, parent: str | None = None) -> ET.Element:
+        gate = _add(self._root, f"gating:{kind}", id=id_, parent_id=parent)
+        _add(_add(gate, "data-type:custom_info"), "name").text = name
+        return gate
+
+    def _add_matrix(self, spillover: Spillover) -> None:
+        taken = {name for c in self._files[0].source.columns for name in (c.channel, c.marker)}
+        self._dyes = {name: unused(f"Comp-{name}", taken) for name in spillover.channels}
+        matrix = _add(self._root, "transforms:spectrumMatrix", id=_MATRIX)
+        for tag, names in {"fluorochromes": self._dyes.values(), "detectors": self._dyes}.items():
+            group = _add(matrix, f"transforms:{tag}")
+            for name in names:
+                _add(group, "data-type:fcs-dimension", name=name)
+        for row in spillover.matrix.tolist():
+            spectrum = _add(matrix, "transforms:spectrum")
+            for value in row:
+                _add(spectrum, "transforms:coefficient", value=value)
+
+    def _transform_id(self, transform: Transform) -> str:
+        if transform not in self._transform_ids:
+            if isinstance(transform, Arcsinh):
+                # With these parameters, fasinh is asinh(x / cofactor) itself.
+                top = transform.cofactor * math.sinh(1)
+                tag, parameters = "fasinh", {"T": top, "M": 1 / math.log(10), "A": 0.0}
+            else:
+                tag, parameters = "logicle", {k.upper(): v for k, v in asdict(transform).items()}
+            name = self._transform_ids[transform] = self._new_id(tag)
+            holder = _add(self._root, "transforms:transformation", id=name)
+            _add(holder, f"transforms:{tag}", **parameters)
+        return self._transform_ids[transform]
+
+    def _dimension(self, step: Step) -> ET.Element:
+        channel, transform = self._channel(step.marker), self._transforms.get(step.marker)
+        matrices = (file.source.spillover for file in self._files)
+        mixed = any(matrix and channel in matrix.channels for matrix in matrices)
+        rounded = transform or self._files[0].schema[step.marker] == pl.Float32
+        position = _exact_position(step.position, transform) if rounded else step.position
+        attributes = {
+            "compensation-ref": ("FCS" if self._own else _MATRIX) if mixed else "uncompensated",
+            "transformation-ref": transform and self._transform_id(transform),
+            "min" if step.high else "max": position,
+        }
+        dimension = _add(ET.Element("gate"), "gating:dimension", **attributes)
+        _add(dimension, "data-type:fcs-dimension", name=self._dyes.get(channel, channel))
+        return dimension
+
+    def _channel(self, marker: str) -> str:
+        if marker not in self._files[0].columns:
+            raise ValueError(f"The files have no column {marker!r}. Give the panel that names it.")
+        first, *others = dict.fromkeys(file.columns[marker].channel for file in self._files)
+        if others:
+            raise ValueError(
+                f"The files have {marker!r} on {listing([first, *others])}, and a gate names one "
+                "channel. Export each sample by itself."
+            )
+        if sum(column.channel == first for column in self._files[0].source.columns) > 1:
+            raise ValueError(f"Several channels are named {first!r}, so no gate can name one.")
+        return first
+
+
+def _add(parent: ET.Element, tag: str, /, **attributes: object) -> ET.Element:
+    """Add an element whose attributes are in its own namespace. None leaves one out."""
+    prefix = tag.partition(":")[0]
+    given = {f"{prefix}:{key}": str(v) for key, v in attributes.items() if v is not None}
+    return ET.SubElement(parent, tag, given)
+
+
+def _same(a: Spillover | None, b: Spillover | None) -> bool:
+    if a is None or b is None:
+        return a is b
+    return a.channels == b.channels and np.array_equal(a.matrix, b.matrix)
+
+
+def _follows_keywords(file: Member) -> bool:
+    """Whether a program that applies the file's own matrix gets the values that we do."""
+    own = file.source.header.spillover if isinstance(file.source, FcsFile) else None
+    return _same(file.source.spillover, None if own is None or own.is_identity else own)
+
+
+@lru_cache(maxsize=16)
+def _exact_position(position: float, transform: Transform | None) -> float:
+    """Move a cut by a rounding error, so that float64 puts cells where our float32 does."""
+
+    def seen(x: float) -> float:
+        value = np.array([[x]], np.float32)
+        return float((transformed(value, {"x": transform}) if transform else value)[0, 0])
+
+    if transform is None:
+        return _solve(seen, position, position)
+    edge = _solve(seen, position, float(transform.inverse(position)))
+    return _solve(lambda y: float(transform.inverse(y)), edge, position)
+
+
+def _solve(rising: Callable[[float], float], target: float, near: float) -> float:
+    """Return the point close to `near` at which `rising` reaches `target`."""
+    reach = 1e-6 * abs(near) + 1e-9
+    while not rising(near - reach) < target <= rising(near + reach):
+        reach *= 8
+        if reach > 1e30:
+            return near
+    low, high = near - reach, near + reach
+    for _ in range(40):
+        middle = (low + high) / 2
+        low, high = (middle, high) if rising(middle) < target else (low, middle)
+    return low
