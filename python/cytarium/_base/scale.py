@@ -90,7 +90,7 @@ class ScaleTally:
         """Judge a stream of unknown length after a batch of `count` cells with `share` off."""
         if count >= 4096 and share > 2 * _BULK:
             raise self.error()
-        self.refuse_bulk(least=32)
+        self.refuse_bulk(least=128)
 
     def error(self) -> ValueError:
         return ValueError(

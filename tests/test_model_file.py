@@ -1,0 +1,75 @@
+"""The file that every model is saved in."""
+
+import json
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+import cytarium as cy
+
+CELLS = np.random.default_rng(0).normal(size=(300, 3))
+
+
+@pytest.fixture(scope="module")
+def som():
+    return cy.Som.fit(CELLS, ["array", "γδ", "kind"], grid=(4, 3), marker_weights=[1, 2, 3])
+
+
+@pytest.fixture
+def path(som, tmp_path):
+    som.save(tmp_path / "map.model")
+    return tmp_path / "map.model"
+
+
+def test_saving_and_pickling_keep_the_model(som, path):
+    for copy in (cy.load(path), cy.Som.load(path), pickle.loads(pickle.dumps(som))):
+        assert copy.markers == som.markers
+        assert_array_equal(copy.embed(CELLS), som.embed(CELLS))
+        with pytest.raises(ValueError, match="another scale"):
+            copy.embed(CELLS * 1000)
+
+
+def test_a_model_cannot_be_changed(som):
+    with pytest.raises(ValueError, match="read-only"):
+        som.codes[0] = 0
+    with pytest.raises(AttributeError):
+        som.codes = som.codes + 1
+
+
+def test_a_failed_save_leaves_the_earlier_file(som, path, monkeypatch):
+    def fill_the_disk(file, **_):
+        file.write(b"half")
+        raise OSError("no space left")
+
+    before = path.read_bytes()
+    monkeypatch.setattr(np, "savez", fill_the_disk)
+    with pytest.raises(OSError, match="no space"):
+        som.save(path)
+    assert path.read_bytes() == before
+    assert list(path.parent.iterdir()) == [path]
+
+
+@given(st.floats(0, 0.999), st.booleans())
+def test_damage_is_an_error_or_harmless(som, path, where, cut):
+    data = bytearray(path.read_bytes())
+    at = int(where * len(data))
+    data[at] ^= 0xFF
+    damaged = path.with_name("damaged")
+    damaged.write_bytes(data[:at] if cut else data)
+    try:
+        assert_array_equal(cy.load(damaged).embed(CELLS), som.embed(CELLS))
+    except ValueError as error:
+        assert "is damaged" in str(error)
+
+
+def test_a_newer_file_asks_for_an_upgrade(path):
+    arrays = dict(np.load(path))
+    header = json.loads(arrays["header"].tobytes())
+    arrays["header"] = np.frombuffer(json.dumps(header | {"version": 99}).encode(), np.uint8)
+    np.savez(path.with_name("newer.npz"), **arrays)
+    with pytest.raises(ValueError, match="version 99, from a newer cytarium"):
+        cy.load(path.with_name("newer.npz"))
