@@ -11,8 +11,8 @@ from cytarium._base.cells import Floats
 from cytarium.mondrian.gates import Gates
 from cytarium.mondrian.grid import Bins, Doubles
 from cytarium.mondrian.knobs import K
-from cytarium.mondrian.populations import Populations, smoothers
 from cytarium.mondrian.levels import CLEAR, Levels, Ramps
+from cytarium.mondrian.populations import Populations, smoothers
 from cytarium.mondrian.table import MarkerTable, Signs, nesting
 
 

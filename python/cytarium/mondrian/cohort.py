@@ -32,7 +32,7 @@ _TEACHERS = 24
 _BORROWED = 50
 # In bins: the first, least and greatest spread of a cut; how far a type's mean may differ between
 # samples for reasons other than drift; and the error of a first guess at a shift, and at a gain.
-_SPREAD, _LEAST_SPREAD, _MOST_SPREAD = 2.0, 0.5, 5.0
+_SPREAD, _LEAST_SPREAD, _MOST_SPREAD = 2.0, 0.5, 4.0
 _BIOLOGY, _GUESS = 2.0, np.array([3.0, 0.06])
 
 
@@ -165,10 +165,9 @@ def _with_cuts(
     settings: Settings,
     seed: int,
 ) -> Member:
-    """Draw the sample's cuts, about the cohort's."""
-    both = shared.forest, tree.forest
-    start = Forest(np.concatenate([f.nodes for f in both]), np.concatenate([f.cuts for f in both]))
+    """Draw the sample's cuts about the cohort's. The MAP tree gets the median of many draws."""
     training = following(member.gates(shared), sample, _CHAIN_CELLS, seed)
-    sampler = settings.sampler(member.grid, shared.limits)
-    draws, _ = sampler.run(start, training, 1, seed, spread=spreads)
-    return replace(member, cuts=draws[-1])
+    sampler, voting = settings.sampler(member.grid, shared.limits), len(shared.forest.cuts)
+    voters, _ = sampler.run(shared.forest, training, 1, seed, spread=spreads[:voting])
+    draws, _ = sampler.run(tree.forest, training, 9, seed, spread=spreads[voting:])
+    return replace(member, cuts=np.r_[voters[-1], np.sort(draws, axis=0)[len(draws) // 2]])

@@ -1,6 +1,7 @@
 """Trees and their cuts as frames, in the data's units."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -37,6 +38,14 @@ def cut_frame(tree: Tree) -> pl.DataFrame:
     return pl.DataFrame(rows, schema, orient="row")
 
 
+def stacked(key: str, trees: Mapping[Any, Tree]) -> pl.DataFrame:
+    """Return the cuts of several trees, after a column `key` that says which each belongs to."""
+    frames = ((name, cut_frame(tree)) for name, tree in trees.items())
+    return pl.concat(
+        f.insert_column(0, pl.repeat(name, len(f), eager=True).alias(key)) for name, f in frames
+    )
+
+
 def map_cuts(tree: MapTree, table: MarkerTable, gates: Gates) -> pl.DataFrame:
     """Return the MAP tree's cuts, with their intervals and convergence."""
     is_cut = tree.forest.nodes[:, 0] >= 0
@@ -51,10 +60,7 @@ def map_cuts(tree: MapTree, table: MarkerTable, gates: Gates) -> pl.DataFrame:
 
 def sample_cuts(trees: Mapping[str, Tree], table: MarkerTable, grid: Grid) -> pl.DataFrame:
     """Return each sample's cuts, and how far each lies from the other samples'."""
-    frame = pl.concat(
-        cut_frame(tree).select(pl.lit(name).alias("sample"), pl.all())
-        for name, tree in trees.items()
-    )
+    frame = stacked("sample", trees)
     # Samples that agree to within a few bins are all close, however well they agree.
     bins = pl.col("marker").replace_strict(table.markers, 1 / grid.scale, return_dtype=pl.Float64)
     offset = pl.col("position") - pl.col("position").median().over("path")

@@ -14,8 +14,8 @@ from cytarium.mondrian.emissions import Emissions
 from cytarium.mondrian.gates import Gates
 from cytarium.mondrian.grid import Bins, Doubles, Grid
 from cytarium.mondrian.knobs import K
-from cytarium.mondrian.populations import Populations, smoothers
 from cytarium.mondrian.levels import Levels
+from cytarium.mondrian.populations import Populations, smoothers
 from cytarium.mondrian.review import LONG_ROW, Review, review
 from cytarium.mondrian.settings import Settings
 from cytarium.mondrian.table import Signs, nesting
@@ -53,7 +53,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class _Cells:
-    """The cells that the refined fit works on: all of the small populations, and some of the rest."""
+    """The cells that the refined fit works on: small populations whole, and part of the rest."""
 
     sample: Sample
     bins: Bins
@@ -89,7 +89,7 @@ def fit_gates(sample: Sample, signs: Signs, limits: Doubles, settings: Settings)
         cells = _Cells(
             Sample(sample.values[kept], sample.known[kept]),
             bins[kept],
-            1 / chance[kept],
+            np.reciprocal(chance[kept], dtype=np.float32),
             populations.of_cell[kept],
             unease.take(populations.of_cell[kept], axis=1),
         )
@@ -136,7 +136,9 @@ def _training(
     affinity[labelled] = 0
     counts = np.bincount(known[labelled])[known[labelled]]
     affinity[labelled, known[labelled]] = K.trust * np.sqrt(np.minimum(1, _ENOUGH_LABELS / counts))
-    return Training(cells.bins, np.maximum(chances(weights * fitting, K.cells), known >= 0), affinity)
+    return Training(
+        cells.bins, np.maximum(chances(weights * fitting, K.cells), known >= 0), affinity
+    )
 
 
 def _fit_emissions(

@@ -55,6 +55,16 @@ def sample_sizes(data: Data, by: str) -> pl.DataFrame:
     return sizes
 
 
+def sample_name(sample: object) -> str:
+    """Return a value of a `by` column as the text that models know it by."""
+    return str(pl.Series([sample]).cast(pl.String).item())
+
+
+def only_samples(data: Frame, by: str, names: Collection[str]) -> Frame:
+    """Keep the cells of the samples with these names."""
+    return data.filter(pl.selectors.by_name(by).as_expr().cast(pl.String).is_in(list(names)))
+
+
 def sample_rows(column: pl.Series) -> Iterator[tuple[str | None, Rows]]:
     """Yield each sample's name, as text, with its rows. A sample may come more than once."""
     runs = column.rle().struct.unnest()

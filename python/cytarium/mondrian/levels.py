@@ -80,7 +80,9 @@ class Levels:
         # A marker with one level is low or high there as the rows that fit most cells say.
         costs = Ramps(strict).count(medians, signs)
         # Of rows that fit alike, the one that says more is the likelier.
-        fitting = (costs <= costs.min(axis=1, keepdims=True) + 0.25) * 2.0 ** np.abs(signs).sum(axis=1)
+        fitting = (costs <= costs.min(axis=1, keepdims=True) + 0.25) * 2.0 ** np.abs(signs).sum(
+            axis=1
+        )
         shares = sizes @ (fitting / fitting.sum(axis=1, keepdims=True)) / sizes.sum()
         lone = np.sign(signs.max(axis=0) + signs.min(axis=0))
         leaning = shares @ np.where(signs == 0, -lone, signs)

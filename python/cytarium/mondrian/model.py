@@ -24,7 +24,13 @@ from cytarium.mondrian.cohort import Cohort, fit_cohort
 from cytarium.mondrian.fitting import FIT_CELLS, fit_gates
 from cytarium.mondrian.gates import Gates
 from cytarium.mondrian.grid import Pins, read_limits
-from cytarium.mondrian.inputs import draw_cells, draw_samples, sample_sizes
+from cytarium.mondrian.inputs import (
+    draw_cells,
+    draw_samples,
+    only_samples,
+    sample_name,
+    sample_sizes,
+)
 from cytarium.mondrian.joining import agreement
 from cytarium.mondrian.predicting import Predictor
 from cytarium.mondrian.proportions import proportions
@@ -236,15 +242,18 @@ class Mondrian(Model):
         each = [model._gates_of(n).type_probabilities(s.columns()) for n, s in thin.items()]
         return advise(self._table, self._gates, np.concatenate(values), np.hstack(each))
 
-    def adapt(self, data: Frame) -> Self:
-        """Return a model that also has cuts for the new samples in `data`. The cohort's stay."""
+    def adapt(self, data: Frame, *, again: bool = False) -> Self:
+        """Return a model that also has cuts for the new samples in `data`. The cohort's stay.
+
+        With `again`, samples whose names the model knows are adapted afresh too.
+        """
         cohort = self._require_cohort()
-        require_markers(data, self.markers)
+        require_markers(_frame(data), self.markers)
         groups = sample_sizes(data, cohort.by)["group"].cast(pl.String)
-        if not (new := [name for name in groups if name not in cohort.members]):
+        if not (new := [name for name in groups if again or name not in cohort.members]):
             return self
         if len(new) < len(groups):
-            data = data.filter(pl.selectors.by_name(cohort.by).as_expr().cast(pl.String).is_in(new))
+            data = only_samples(data, cohort.by, new)
         samples = draw_samples(data, cohort.by, self._table, None, self._settings.seed)
         for sample in samples.values():
             tally = ScaleTally(self._scale, self.markers)
@@ -257,7 +266,7 @@ class Mondrian(Model):
         """Return the MAP tree: the cohort's, or with one sample's cuts."""
         if sample is None:
             return cut_frames.to_tree(self._tree.forest, self._table, self._gates)
-        cohort, name = self._require_cohort(), pl.Series([sample]).cast(pl.String).item()
+        cohort, name = self._require_cohort(), sample_name(sample)
         gates = self._gates_of(name)
         forest = Forest(
             self._tree.forest.nodes, cohort.members[name].cuts[len(gates.forest.cuts) :]
@@ -270,12 +279,11 @@ class Mondrian(Model):
         With `sample`, only that sample's cells count. The columns are `cell_type`, the cells that
         `predict`, the `tree` and `both` give it, and `agreement`, which is the F1 score.
         """
-        tree, cells = self.tree(sample), _frame(data).lazy()
-        if sample is not None and self.by is not None:
-            name = pl.lit(sample).cast(pl.String)
-            own = pl.selectors.by_name(self.by).as_expr().cast(pl.String) == name
-            known = self.by in cells.collect_schema()
-            cells = cells.filter(own) if known else cells.with_columns(name.alias(self.by))
+        tree, cells, by = self.tree(sample), _frame(data).lazy(), self.by
+        if sample is not None and by is not None:
+            if by not in cells.collect_schema():
+                cells = cells.with_columns(pl.lit(sample_name(sample)).alias(by))
+            cells = only_samples(cells, by, [sample_name(sample)]).lazy()
         return agreement(self.predict(cells), tree, self._table.types)
 
     def to_gatingml(
@@ -322,14 +330,16 @@ class Mondrian(Model):
         return cut_frames.map_cuts(self._tree, self._table, self._gates)
 
     @property
-    def posterior_cuts(self) -> pl.DataFrame:
-        """The cuts of every voting tree: `chain`, `marker`, `path` and `position`."""
+    def posterior_trees(self) -> list[Tree]:
+        """The trees that vote: the last draw of each chain."""
         forest = self._gates.forest
         trees = (forest.select([chain]) for chain in range(len(forest.spans)))
-        frames = (
-            cut_frames.cut_frame(cut_frames.to_tree(t, self._table, self._gates)) for t in trees
-        )
-        return pl.concat(f.select(pl.lit(i).alias("chain"), pl.all()) for i, f in enumerate(frames))
+        return [cut_frames.to_tree(tree, self._table, self._gates) for tree in trees]
+
+    @property
+    def posterior_cuts(self) -> pl.DataFrame:
+        """The cuts of every voting tree: `chain`, `marker`, `path` and `position`."""
+        return cut_frames.stacked("chain", dict(enumerate(self.posterior_trees)))
 
     @property
     def sample_cuts(self) -> pl.DataFrame:

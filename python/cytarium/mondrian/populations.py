@@ -7,9 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cytarium._base.cells import Floats
-from cytarium.mondrian.grid import BINS, Bins, Doubles, Grid, histograms, smoother
-from cytarium.mondrian.knobs import K
-from cytarium.mondrian.table import Signs
+from cytarium.mondrian.grid import Bins, Doubles, Grid, histograms, smoother
 
 # Histograms are smoothed over this many bins. A valley is at most this share of the lower of the
 # peaks beside it, and this many standard errors below it.

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cytarium.mondrian.grid import Bins
+from cytarium.mondrian.knobs import K
 from cytarium.mondrian.levels import CLEAR, Ramps
 from cytarium.mondrian.populations import Populations, valleys
-from cytarium.mondrian.knobs import K
 from cytarium.mondrian.table import Signs, nesting
 
 LONG_ROW = 5
@@ -54,7 +54,9 @@ def review(
             if not orphans[orphan] or rest > K.rest:
                 continue
             home = clashes[:, row].sum(axis=1) == 0
-            joined = populations.counts[home, marker].sum(axis=0) + populations.counts[orphan, marker]
+            joined = (
+                populations.counts[home, marker].sum(axis=0) + populations.counts[orphan, marker]
+            )
             touching = valleys(joined, populations.smoothing[marker]).min() > _DEEP
             amended = signs[row] * (np.arange(signs.shape[1]) != marker)
             # A high marker defines a type, and a low one is often written without much thought.

@@ -29,6 +29,11 @@ class Cut:
     low: "Node"
     high: "Node"
 
+    def sides(self) -> "list[tuple[Step, Node]]":
+        """Return the step to the low branch, with that branch, and then the same for the high."""
+        steps = (Step(self.marker, self.position, high) for high in (False, True))
+        return list(zip(steps, (self.low, self.high), strict=True))
+
 
 Node: TypeAlias = Cut | Leaf
 
@@ -88,8 +93,7 @@ class Tree:
             path, node = waiting.pop()
             yield path, node
             if isinstance(node, Cut):
-                for high, child in ((True, node.high), (False, node.low)):
-                    waiting.append(((*path, Step(node.marker, node.position, high)), child))
+                waiting += [((*path, step), child) for step, child in node.sides()[::-1]]
 
     def cuts(self) -> list[tuple[Path, Cut]]:
         """Return the cuts, in the order of `walk`."""

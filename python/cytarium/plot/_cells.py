@@ -1,6 +1,6 @@
 """Pictures of every cell, at its place in the embedding."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,7 @@ def embedding(
     if labels or schema[color].is_integer():
         canvas = Canvas(data, x, y, labels=[color])
         if labels or len(canvas.groups) <= _maps.MAX_NAMED:
-            return _labels(canvas)
+            return _figure.finish(label_figure(canvas)[0])
     figure, (axes,) = _figure.panels([color], SIDE, SIDE, margin=0.4)
     _maps.show_markers([axes], Canvas(data, x, y, [color]), _maps.LARGE, contours=False)
     return _figure.finish(figure)
@@ -100,7 +100,8 @@ def densities(
     return _figure.finish(figure)
 
 
-def _labels(canvas: Canvas) -> Figure:
+def label_figure(canvas: Canvas, titles: Sequence[str] = ()) -> tuple[Figure, list[Axes]]:
+    """Draw the canvas's labels in the first panel. Further `titles` get empty panels."""
     groups, (column,) = canvas.groups, canvas.groups.keys.columns
     labels = groups.keys.to_series()
     colors = np.vstack([label_colors(labels), to_rgba_array(GREY)[:, :3]])
@@ -115,11 +116,11 @@ def _labels(canvas: Canvas) -> Figure:
     names = list(listed.values())
     margin = _figure.legend_width(names, column) if names else 0
     title = "" if names else f"{column} ({len(labels):,} labels; colours repeat)"
-    figure, (axes,) = _figure.panels([title], SIDE, SIDE, margin)
-    _maps.show_labels(axes, canvas, groups, colors, written)
+    figure, panels = _figure.panels(titles or [title], SIDE, SIDE, margin)
+    _maps.show_labels(panels[0], canvas, groups, colors, written)
     if names:
         _figure.legend(figure, [_figure.dot(colors[i]) for i in listed], names, column)
-    return _figure.finish(figure)
+    return figure, panels
 
 
 def _density(canvas: Canvas) -> Figure:

@@ -16,6 +16,10 @@ use super::prior::{Span, draw_index};
 use super::{CutPrior, Forest, Leaves, Node};
 use crate::{Control, Result, Stream, require, stream};
 
+/// How steeply a normal prior falls past three standard deviations. Thousands of cells, which are
+/// never quite Gaussian, would otherwise outweigh it.
+const WALL: f64 = 1e5;
+
 /// The cells that chains learn from.
 #[derive(Debug, Clone, Copy)]
 pub struct Training<'a> {
@@ -242,7 +246,8 @@ impl<'a, 'data> Chain<'a, 'data> {
             return own;
         }
         if let Some((centre, spread)) = self.around {
-            own = -0.5 * ((f64::from(cut) - f64::from(centre[at])) / spread[at]).powi(2);
+            let distance = f64::from(cut.abs_diff(centre[at])) / spread[at];
+            own = -0.5 * distance.powi(2) - WALL * (distance - 3.0).max(0.0).powi(2);
         }
         own + self.log_prior(at + 1, on, (span.0, cut)) + self.log_prior(high, on, (cut, span.1))
     }
