@@ -24,8 +24,9 @@ _SHAPED_RADIUS, _SETTLING_RADIUS = 0.55, 0.25
 _SETTLING_SHARE = 0.1
 # Cells per node in the first and the last shaping epoch.
 _FIRST_CELLS, _LAST_CELLS = 4, 50
-# A code counts as this many cells of its own, so a node with no cells stays where it is.
-_INERTIA = 0.05
+# A code counts as this many cells of its own, so a node with no cells stays where it is, and
+# the nodes around a lone cell do not collapse onto it, which would make the projection unstable.
+_INERTIA = 2.0
 # While shaping, a node's cells weigh by this power of their number. The map then bends toward the
 # modes of the data, which keeps populations in one piece.
 _MODE_SEEKING = 0.4

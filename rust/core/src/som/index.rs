@@ -210,7 +210,10 @@ fn arrange(codes: &[&[f32]], nodes: &mut [u32]) {
     let groups = nodes.len().div_ceil(WIDE);
     let least = groups.div_ceil(8);
     let mut split = 0;
-    for _ in 0..3 {
+    for round in 0..2 {
+        if round > 0 {
+            (left, right) = (mean(codes, &nodes[..split]), mean(codes, &nodes[split..]));
+        }
         let lean = |node: u32| {
             let code = codes[node as usize];
             squared_distance(code, &left) - squared_distance(code, &right)
@@ -222,8 +225,12 @@ fn arrange(codes: &[&[f32]], nodes: &mut [u32]) {
         for (node, (_, moved)) in nodes.iter_mut().zip(leans) {
             *node = moved;
         }
-        (left, right) = (mean(codes, &nodes[..split]), mean(codes, &nodes[split..]));
     }
     let (left, right) = nodes.split_at_mut(split);
-    rayon::join(|| arrange(codes, left), || arrange(codes, right));
+    if groups > 16 {
+        rayon::join(|| arrange(codes, left), || arrange(codes, right));
+    } else {
+        arrange(codes, left);
+        arrange(codes, right);
+    }
 }

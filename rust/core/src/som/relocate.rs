@@ -4,10 +4,9 @@
 //! node of a large one. Here the worst-fitted cells are searched for clumps, and a nearby node of
 //! little use moves onto a clump wherever that lowers the sum of squared distances.
 
-use ndarray::{Array2, ArrayView2, ArrayViewMut2};
+use ndarray::{ArrayView2, ArrayViewMut2};
 use rayon::prelude::*;
 
-use super::index::squared_distance;
 use crate::{Columns, Control, Result, require};
 
 /// The most badly fitted cells that are searched, and the largest share of all cells.
@@ -22,10 +21,58 @@ const DONOR_REACH: f32 = 5.0;
 /// The share of its worst-case cost that giving up a node has, once its neighbours have adapted.
 const ADAPTED: f32 = 0.25;
 
+/// Weighted points, stored by marker so that the distances to all of them vectorize.
+struct Points(Vec<Vec<f32>>);
+
+impl Points {
+    fn new(count: usize, weights: &[f32], value: impl Fn(usize, usize) -> f32) -> Self {
+        let column = |(marker, weight)| (0..count).map(|i| weight * value(i, marker)).collect();
+        Self(weights.iter().enumerate().map(column).collect())
+    }
+
+    fn mean(&self, members: &[usize]) -> Vec<f32> {
+        let sums = self
+            .0
+            .iter()
+            .map(|column| members.iter().map(|&i| column[i]).sum::<f32>());
+        sums.map(|sum| sum / members.len() as f32).collect()
+    }
+
+    fn squares_to(&self, place: &[f32]) -> Vec<f32> {
+        let mut squares = vec![0.0; self.0[0].len()];
+        for (column, at) in self.0.iter().zip(place) {
+            for (square, x) in squares.iter_mut().zip(column) {
+                *square += (x - at) * (x - at);
+            }
+        }
+        squares
+    }
+}
+
+/// The worst-fitted cells, and their squared distances to their nodes.
 struct Far {
-    values: Vec<f32>,
-    node: usize,
-    square: f32,
+    points: Points,
+    squares: Vec<f32>,
+}
+
+impl Far {
+    /// How much a node at `place` would lower the sum of squared distances.
+    fn gain(&self, place: &[f32]) -> f32 {
+        let pairs = self.squares.iter().zip(self.points.squares_to(place));
+        pairs.map(|(now, then)| (now - then).max(0.0)).sum()
+    }
+
+    /// Where a node would settle from the cell `seed`, if it draws enough cells.
+    fn clump(&self, seed: usize) -> Option<Vec<f32>> {
+        let mut members = vec![seed];
+        for _ in 0..2 {
+            let squares = self.points.squares_to(&self.points.mean(&members));
+            members = (0..squares.len())
+                .filter(|&i| squares[i] < self.squares[i])
+                .collect();
+        }
+        (members.len() >= LEAST_CELLS).then(|| self.points.mean(&members))
+    }
 }
 
 /// Moves rows of `codes` onto clumps of `cells`, given each cell's node and distance.
@@ -53,28 +100,45 @@ pub fn relocate(
     );
     let mut counts = vec![0.0; count];
     nodes.iter().for_each(|&node| counts[node as usize] += 1.0);
-    let mut far = worst_fitted(cells, nodes, distances, weights);
-    let weighted: Array2<f32> = &codes * &ndarray::aview1(weights);
-    let weighted: Vec<Vec<f32>> = weighted
-        .rows()
-        .into_iter()
-        .map(|row| row.to_vec())
-        .collect();
-
-    let mut seeds: Vec<(f32, usize)> = (0..far.len())
+    let rows = worst_fitted(distances);
+    let mut far = Far {
+        points: Points::new(rows.len(), weights, |i, marker| {
+            cells.column(marker)[rows[i]]
+        }),
+        squares: rows.iter().map(|&row| distances[row].powi(2)).collect(),
+    };
+    let mut seeds: Vec<(f32, usize)> = (0..rows.len())
         .into_par_iter()
         .step_by(SEED_STEP)
-        .map(|seed| (gain(&far, &far[seed].values) - far[seed].square, seed))
+        .map(|seed| {
+            (
+                far.gain(&far.points.mean(&[seed])) - far.squares[seed],
+                seed,
+            )
+        })
         .filter(|&(gain, _)| gain > 0.0)
         .collect();
     seeds.sort_by(|a, b| b.0.total_cmp(&a.0));
+
+    // What giving up a node costs, and the node that takes over its cells.
+    let map = Points::new(count, weights, |node, marker| codes[(node, marker)]);
+    let mut prices = vec![None; count];
+    let mut price = |donor: usize| {
+        *prices[donor].get_or_insert_with(|| {
+            let mut squares = map.squares_to(&map.mean(&[donor]));
+            squares[donor] = f32::INFINITY;
+            let heir = (0..count)
+                .min_by_key(|&node| squares[node].to_bits())
+                .unwrap_or(donor);
+            (ADAPTED * counts[donor] * squares[heir], donor, heir)
+        })
+    };
     for (_, seed) in seeds.into_iter().take(count.div_ceil(8)) {
         control.check()?;
-        let Some(members) = clump(&far, seed) else {
+        let Some(centre) = far.clump(seed) else {
             continue;
         };
-        let centre = mean(&far, &members);
-        let holder = positions.row(far[seed].node);
+        let holder = positions.row(nodes[rows[seed]] as usize);
         let near = |node: usize| {
             let steps = positions
                 .row(node)
@@ -85,81 +149,33 @@ pub fn relocate(
         };
         let donors = (0..count)
             .filter(|&node| free[node] && near(node))
-            .map(|donor| {
-                let others = (0..count).filter(|&node| node != donor);
-                let squares =
-                    others.map(|node| (squared_distance(&weighted[node], &weighted[donor]), node));
-                let (square, heir) = squares
-                    .min_by(|a, b| a.0.total_cmp(&b.0))
-                    .unwrap_or_default();
-                (ADAPTED * counts[donor] * square, donor, heir)
-            });
+            .map(&mut price);
         let Some((cost, donor, heir)) = donors.min_by(|a, b| a.0.total_cmp(&b.0)) else {
             continue;
         };
-        if gain(&far, &centre) <= cost {
+        if far.gain(&centre) <= cost {
             continue;
         }
-        // The heir takes over the donor's cells, so it stays too.
         (free[donor], free[heir]) = (false, false);
         for ((code, x), weight) in codes.row_mut(donor).iter_mut().zip(&centre).zip(weights) {
             *code = if *weight > 0.0 { x / weight } else { *code };
         }
-        for cell in &mut far {
-            cell.square = cell.square.min(squared_distance(&cell.values, &centre));
+        for (now, then) in far.squares.iter_mut().zip(far.points.squares_to(&centre)) {
+            *now = now.min(then);
         }
     }
     Ok(())
 }
 
-fn worst_fitted(cells: &Columns, nodes: &[u32], distances: &[f32], weights: &[f32]) -> Vec<Far> {
+fn worst_fitted(distances: &[f32]) -> Vec<usize> {
     let wanted = FAR_CELLS.min((distances.len() as f64 * FAR_SHARE) as usize);
     if wanted < LEAST_CELLS {
         return Vec::new();
     }
-    let mut sorted = distances.to_vec();
-    let least = *sorted
+    let least = *distances
+        .to_vec()
         .select_nth_unstable_by(wanted, |a, b| b.total_cmp(a))
         .1;
-    let rows = (0..distances.len()).filter(|&row| distances[row] > least);
-    rows.map(|row| Far {
-        values: weights
-            .iter()
-            .enumerate()
-            .map(|(marker, w)| w * cells.column(marker)[row])
-            .collect(),
-        node: nodes[row] as usize,
-        square: distances[row].powi(2),
-    })
-    .filter(|cell| cell.square.is_finite())
-    .collect()
-}
-
-/// How much a node at `place` would lower the sum of squared distances.
-fn gain(far: &[Far], place: &[f32]) -> f32 {
-    far.iter()
-        .map(|cell| (cell.square - squared_distance(&cell.values, place)).max(0.0))
-        .sum()
-}
-
-/// The cells that a node would draw after settling from `seed`, if they are enough.
-fn clump(far: &[Far], seed: usize) -> Option<Vec<usize>> {
-    let mut members = vec![seed];
-    for _ in 0..2 {
-        let centre = mean(far, &members);
-        let drawn = |&cell: &usize| squared_distance(&far[cell].values, &centre) < far[cell].square;
-        members = (0..far.len()).filter(drawn).collect();
-    }
-    (members.len() >= LEAST_CELLS).then_some(members)
-}
-
-fn mean(far: &[Far], members: &[usize]) -> Vec<f32> {
-    let marker_mean = |marker: usize| {
-        members
-            .iter()
-            .map(|&cell| far[cell].values[marker])
-            .sum::<f32>()
-            / members.len() as f32
-    };
-    (0..far[0].values.len()).map(marker_mean).collect()
+    let far = |&row: &usize| distances[row] > least && distances[row].powi(2).is_finite();
+    (0..distances.len()).filter(far).collect()
 }
