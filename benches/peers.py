@@ -36,4 +36,4 @@ def flowsom_rs_codes(cells, side):
     grid = np.indices((side, side), np.float64).reshape(2, -1).T
     steps = np.abs(grid[:, None] - grid).max(axis=2)
     radii = (np.quantile(steps, 0.67), 0.0)
-    return lambda: flowsom_rs.train_batch_som(cells, start, steps, radii, 10, cy.threads())
+    return lambda: flowsom_rs.train_batch_som(cells, start, steps, radii, 10, cy.threads())[0]
