@@ -1,5 +1,6 @@
 """Several files, sample sheets and lazy scans."""
 
+import multiprocessing
 import pickle
 
 import numpy as np
@@ -157,3 +158,20 @@ def test_events_at_a_detector_limit_are_found_before_compensation(fcs):
     kept = cy.read_fcs(path)[[0, 4]]
     assert_frame_equal(cy.read_fcs(path, limits="drop"), kept)
     assert_frame_equal(cy.scan_fcs(path, limits="drop").collect(), kept)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_forked_child_can_read_and_transform(fcs, saved):
+    keywords = {"SPILL": "2,A,B,1,0.1,0.1,1"}
+    files = [fcs(np.arange(9000), ["A", "B"], f"{n}.fcs", keywords=keywords) for n in "ab"]
+
+    def job():
+        cells = cy.read_fcs(files, samples=saved("file,x,y\na,1,2\nb,3,4\n"))
+        return cy.arcsinh(cells, ["A", "B"], cofactor=5)
+
+    job().group_by("sample").len()  # Starts the threads that the child will lack.
+    child = multiprocessing.get_context("fork").Process(target=job, daemon=True)
+    child.start()
+    child.join(30)
+    child.kill()
+    assert child.exitcode == 0

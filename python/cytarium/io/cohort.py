@@ -5,12 +5,14 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial, reduce
 from pathlib import Path
 from typing import Self
 
 import polars as pl
 from polars.io.plugins import register_io_source
 
+from cytarium._base.cells import Floats
 from cytarium._base.checks import listing
 from cytarium._base.progress import progress
 from cytarium._base.tables import TableLike
@@ -64,20 +66,22 @@ class Member:
         frame = self.source.read(list(stored), rows.start, len(rows), advance)
         if "sample" in self.columns:
             return frame.select(self._expressions(names))
-        # Stacking columns does not start polars' own threads, which a forked child lacks.
-        fields = {"sample": self.name, **self.samples[self.name]}
+        # None of this starts polars' own threads, which a forked child lacks.
         series = [
             frame.get_column(self.columns[name].name).alias(name).cast(self.schema[name])
-            if name in self.columns
-            else pl.Series(name, [fields[name]], pl.String).new_from_index(0, len(rows))
             for name in names
+            if name in self.columns
         ]
-        return pl.DataFrame(series or None, height=len(rows))
+        frame = pl.DataFrame(series or None, height=len(rows))
+        for name, value in {"sample": self.name, **self.samples[self.name]}.items():
+            if name in names:
+                # A literal takes no memory until it is used.
+                frame = frame.with_columns(pl.lit(value, pl.String).alias(name))
+        return frame if frame.columns == list(names) else frame[list(names)]
 
-    def probe(self, names: Sequence[str], count: int) -> pl.DataFrame:
+    def probe(self, names: Sequence[str], count: int) -> Floats:
         """Return about `count` events of the named columns."""
-        frame = self.source.probe([self.columns[name].name for name in names], count)
-        return frame.rename(dict(zip(frame.columns, names, strict=True)))
+        return self.source.probe([self.columns[name].name for name in names], count)
 
     def _expressions(self, names: Sequence[str]) -> Iterator[pl.Expr]:
         for name in names:
@@ -174,7 +178,7 @@ class Cohort:
                 else file.scan().collect()
                 for file in self.files
             ]
-        return pl.concat(frames, rechunk=False)
+        return reduce(partial(pl.DataFrame.vstack, in_place=True), frames)
 
 
 def warn(notes: Sequence[str]) -> None:

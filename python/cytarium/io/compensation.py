@@ -56,9 +56,7 @@ def _with_matrix(source: SourceT, asked: Compensation, matrix: Spillover) -> Sou
         detectors if len({*detectors}) == len(names) else names, matrix.matrix, names
     )
     notes = source.notes
-    if asked is not True and looks_compensated(
-        source.probe(names, _PROBE_EVENTS).to_numpy(), matrix
-    ):
+    if asked is not True and looks_compensated(source.probe(names, _PROBE_EVENTS), matrix):
         if asked == "auto":
             return _skipped(source, "the values look compensated already", "`compensate=True`")
         notes += ("the given matrix was applied, though the values look compensated already",)
@@ -78,7 +76,7 @@ def _done_already(source: Source, matrix: Spillover) -> str:
     # A processed file may have lost some of the matrix's channels.
     known = {*matrix.channels, *matrix.markers}
     names = [c.name for c in source.columns if {c.channel, c.name} & known and c.dtype.is_float()]
-    if names and looks_transformed(source.probe(names, _PROBE_EVENTS).to_numpy(), source.keywords):
+    if names and looks_transformed(source.probe(names, _PROBE_EVENTS), source.keywords):
         return "the values are transformed already"
     return ""
 

@@ -1,5 +1,6 @@
 """The events of one FCS file, as columns."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
@@ -19,8 +20,9 @@ from cytarium.io.codes import WRITER, Coding, read_coding
 from cytarium.io.compensation import Compensation, compensated
 from cytarium.io.header import Header, naming, read_header
 from cytarium.io.roles import role
-from cytarium.io.source import Column, Source
+from cytarium.io.source import Column, Source, as_matrix
 from cytarium.io.text import FcsError
+from cytarium.transforms.columns import allocate
 
 Field: TypeAlias = tuple[int, int, int | None, float, float]
 
@@ -93,12 +95,11 @@ class FcsFile(Source):
         """The number of events to stream at a time."""
         return min(max(_BATCH_VALUES // len(self.columns), 1024), 1 << 17)
 
-    def probe(self, names: Sequence[str], count: int) -> pl.DataFrame:
-        if self.events <= count:
-            return self.read(names, 0, self.events)
-        length = -(-count // _PROBE_RUNS)
-        starts = np.linspace(0, self.events - length, _PROBE_RUNS).astype(int).tolist()
-        return pl.concat([self.read(names, start, length) for start in starts])
+    def probe(self, names: Sequence[str], count: int) -> NDArray[np.float32]:
+        runs = 1 if self.events <= count else _PROBE_RUNS
+        length = min(count, self.events) // runs
+        starts = np.linspace(0, self.events - length, runs).astype(int).tolist()
+        return np.concatenate([as_matrix(self.read(names, start, length)) for start in starts])
 
     def read(
         self,
@@ -114,7 +115,11 @@ class FcsFile(Source):
         inputs = self.spillover.markers if self.spillover else ()
         plain = [name for name in names if name in index and name not in inputs]
         mixed = [name for name in names if name in inputs]
-        arrays = {n: np.empty(count, self._storage(index[n])) for n in (*plain, *mixed)}
+        kinds = {name: self._storage(index[name]) for name in (*plain, *mixed)}
+        empty = {
+            kind: allocate(uses, count, kind) for kind, uses in Counter(kinds.values()).items()
+        }
+        arrays = {name: empty[kind].pop() for name, kind in kinds.items()}
         weights = [
             self.spillover.weights[inputs.index(n)].tolist() for n in mixed if self.spillover
         ]

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import numpy as np
-import polars as pl
 
 from cytarium._base.cells import Floats
 from cytarium._base.checks import listing
@@ -48,7 +47,7 @@ class _Evidence:
     @classmethod
     def gather(cls, cohort: Cohort, markers: Sequence[str]) -> Self:
         count = max(_PROBE_EVENTS // len(cohort.files), _PROBE_PER_FILE)
-        probes = [f.probe(markers, count).cast(pl.Float32).to_numpy() for f in cohort.files]
+        probes = [f.probe(markers, count) for f in cohort.files]
         verdicts = {
             file.name: looks_transformed(probe, file.source.keywords) or _is_binned(file, probe)
             for file, probe in zip(cohort.files, probes, strict=True)
@@ -161,9 +160,9 @@ def _left_out(cohort: Cohort, columns: dict[str, Column]) -> dict[str, str]:
     whole = [n for n in columns if cohort.schema[n].is_integer() and n not in reasons]
     if whole and len(whole) < (len(columns) - len(reasons)) / 2:
         probe = cohort.files[0].probe(whole, _PROBE_EVENTS)
-        for values in probe:
-            if values.n_unique() <= _MOST_LABELS or values.n_unique() == len(values):
-                reasons[values.name] = "whole numbers that look like labels"
+        for name, values in zip(whole, probe.T, strict=True):
+            if (distinct := len(np.unique(values))) <= _MOST_LABELS or distinct == len(values):
+                reasons[name] = "whole numbers that look like labels"
 
     def signals() -> dict[str, Column]:
         return {name: column for name, column in columns.items() if name not in reasons}

@@ -5,8 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
+from cytarium._base.cells import Floats
 from cytarium.transforms import Spillover
 
 
@@ -38,5 +40,10 @@ class Source(ABC):
     """The matrix that is applied, with this file's channel and column names."""
 
     @abstractmethod
-    def probe(self, names: Sequence[str], count: int) -> pl.DataFrame:
+    def probe(self, names: Sequence[str], count: int) -> Floats:
         """Return about `count` events from all over the file, the same ones each time."""
+
+
+def as_matrix(frame: pl.DataFrame) -> Floats:
+    """Return numeric columns as a matrix, without polars' threads, which a forked child lacks."""
+    return np.stack([column.cast(pl.Float32).to_numpy() for column in frame], axis=1)

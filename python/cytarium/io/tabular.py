@@ -9,11 +9,12 @@ from typing import Self
 
 import polars as pl
 
+from cytarium._base.cells import Floats
 from cytarium.io.channels import column_names
 from cytarium.io.compensation import Compensation, compensated
 from cytarium.io.delimited import scan_text
 from cytarium.io.paths import PARQUET_SUFFIXES
-from cytarium.io.source import Column, Source
+from cytarium.io.source import Column, Source, as_matrix
 from cytarium.transforms import compensate
 
 
@@ -52,11 +53,11 @@ class TableFile(Source):
             return self.frame
         return compensate(self.frame, self.spillover.matrix, self.spillover.markers)
 
-    def probe(self, names: Sequence[str], count: int) -> pl.DataFrame:
+    def probe(self, names: Sequence[str], count: int) -> Floats:
         spread = pl.int_range(pl.len()) % max(self.events // count, 1) == 0
         with _naming(self.path):
             chosen = self.scan().select(pl.selectors.by_name(names)).filter(spread)
-            return chosen.collect(engine="streaming")
+            return as_matrix(chosen.collect(engine="streaming"))
 
 
 @contextmanager

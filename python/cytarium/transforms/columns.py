@@ -5,11 +5,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from cytarium._base.cells import Floats
 
 DataT = TypeVar("DataT", pl.DataFrame, pl.LazyFrame, NDArray[Any])
+# The largest block that the C allocator reuses. A block lives as long as any column in it.
+_BLOCK_BYTES = 31 << 20
 
 
 def as_series(values: Floats, original: pl.Series) -> pl.Series:
@@ -32,4 +34,11 @@ def empty_columns(data: pl.DataFrame | NDArray[Any], count: int) -> Any:
     """Return `count` float32 columns: one matrix for an array, and separate ones for a frame."""
     if isinstance(data, np.ndarray):
         return np.empty((count, len(data)), np.float32)
-    return [np.empty(len(data), np.float32) for _ in range(count)]
+    return allocate(count, len(data), np.float32)
+
+
+def allocate(count: int, length: int, dtype: DTypeLike) -> list[NDArray[Any]]:
+    """Return `count` empty columns. Short ones share blocks, which take far fewer page faults."""
+    together = max(_BLOCK_BYTES // max(length * np.dtype(dtype).itemsize, 1), 1)
+    sizes = (min(together, count - start) for start in range(0, count, together))
+    return [column for size in sizes for column in np.empty((size, length), dtype)]

@@ -23,7 +23,7 @@ DEFAULT_WIDTH = 0.5
 _KNOTS, _REACH = 4096, 16.0
 _WIDTH_CELLS = 200_000
 # Values of an array that are converted to float32 at a time.
-_RUN = 1 << 20
+_RUN = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -122,12 +122,13 @@ def transformed(data: DataT, transforms: Mapping[str, Transform]) -> DataT:
         values, out = data.ravel("K"), whole.ravel("K")
         for start in range(0, len(out), _RUN):
             run = slice(start, start + _RUN)
-            kernels[0].apply(np.require(values[run], np.float32, "A"), out[run])
+            _core.events.transform(
+                kernels[:1], [np.require(values[run], np.float32, "A")], [out[run]]
+            )
         return whole
     outputs = empty_columns(data, len(kernels))
     for rows, columns in Cells(data, list(transforms)).batches():
-        for kernel, column, out in zip(kernels, columns, outputs, strict=True):
-            kernel.apply(column, out[rows])
+        _core.events.transform(kernels, columns, [out[rows] for out in outputs])
     if isinstance(data, np.ndarray):
         return np.asarray(outputs.T)
     return replaced(data, dict(zip(transforms, outputs, strict=True)))
@@ -140,7 +141,7 @@ def _is_plain(array: NDArray[Any]) -> bool:
 def _on_batch(transform: Transform, batch: pl.Series) -> pl.Series:
     out = np.empty(len(batch), np.float32)
     values = batch if batch.dtype == pl.Float32 else batch.cast(pl.Float32)
-    _kernel(transform).apply(values.to_numpy(), out)
+    _core.events.transform([_kernel(transform)], [values.to_numpy()], [out])
     return as_series(out, batch)
 
 

@@ -13,10 +13,10 @@ use crate::runtime;
 #[pymodule]
 pub mod events {
     #[pymodule_export]
-    use super::{Transform, decode, mix};
+    use super::{Transform, decode, mix, transform};
 }
 
-/// A column up to this long is done sooner on the calling thread than it is handed to the pool.
+/// Up to this many values are done sooner on the calling thread than they are handed to the pool.
 const SHORT: usize = 1 << 18;
 
 /// Offset, bytes, mask (none for a float), factor and rate (zero for a linear channel).
@@ -101,10 +101,7 @@ fn mix(
     mut outputs: Vec<PyReadwriteArray1<'_, f32>>,
 ) -> PyResult<()> {
     let (inputs, weights) = (columns(&inputs)?, weights.as_array());
-    let outputs = outputs
-        .iter_mut()
-        .map(|out| out.as_slice_mut())
-        .collect::<Result<_, _>>()?;
+    let outputs = slices(&mut outputs)?;
     runtime::run(py, |control| {
         kernels::mix(&inputs, weights, outputs, control)
     })
@@ -126,19 +123,29 @@ impl Transform {
         };
         transform.map(Self).map_err(to_python)
     }
+}
 
-    /// Transforms `values` into `out`.
-    fn apply(
-        &self,
-        py: Python<'_>,
-        values: PyReadonlyArray1<'_, f32>,
-        mut out: PyReadwriteArray1<'_, f32>,
-    ) -> PyResult<()> {
-        let (values, out) = (values.as_array(), out.as_slice_mut()?);
-        if values.len() == out.len() && out.len() <= SHORT {
-            py.detach(|| self.0.apply_here(values, out));
-            return Ok(());
-        }
-        runtime::run(py, |control| self.0.apply(values, out, control))
+/// Transforms each of `inputs` into its output, with its own transform.
+#[pyfunction]
+fn transform(
+    py: Python<'_>,
+    transforms: Vec<Bound<'_, Transform>>,
+    inputs: PyColumns<'_>,
+    mut outputs: Vec<PyReadwriteArray1<'_, f32>>,
+) -> PyResult<()> {
+    let transforms: Vec<_> = transforms.iter().map(|bound| &bound.get().0).collect();
+    let (inputs, outputs) = (columns(&inputs)?, slices(&mut outputs)?);
+    let jobs = kernels::Jobs::new(&transforms, &inputs, outputs).map_err(to_python)?;
+    if inputs.cells() * inputs.markers() <= SHORT {
+        py.detach(|| jobs.run_here());
+        return Ok(());
     }
+    runtime::run(py, |control| jobs.run(control))
+}
+
+fn slices<'a>(arrays: &'a mut [PyReadwriteArray1<'_, f32>]) -> PyResult<Vec<&'a mut [f32]>> {
+    arrays
+        .iter_mut()
+        .map(|out| Ok(out.as_slice_mut()?))
+        .collect()
 }

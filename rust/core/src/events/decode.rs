@@ -10,13 +10,14 @@ use std::path::Path;
 use fearless_simd::{Level, Simd, dispatch};
 use rayon::prelude::*;
 
-use super::mix::{Row, TILE, combine};
+use super::mix::{Row, TILE, combine, widen};
+use super::transpose::{singles, spare_bytes};
 use super::{PIECE, by_piece};
 use crate::{Control, Error, Result, require};
 
 /// Bytes read at a time: they stay in the second-level cache.
 const BLOCK_BYTES: usize = 1 << 18;
-/// Any field can be loaded as a word of this many bytes, so a buffer has that much to spare.
+/// Any field can be loaded as a word of this many bytes.
 const WORD: usize = 8;
 
 /// How a value is stored.
@@ -105,7 +106,10 @@ impl Decoder {
             .enumerate()
             .try_for_each_init(Vec::new, |buffer, (piece, mut outputs)| {
                 let events = outputs[0].len();
-                buffer.resize(block.min(events) * self.stride + WORD, 0);
+                buffer.resize(
+                    block.min(events) * self.stride + spare_bytes(self.stride),
+                    0,
+                );
                 let mut reader = source.open(piece * PIECE * self.stride).map_err(unread)?;
                 for start in (0..events).step_by(block) {
                     control.check()?;
@@ -129,17 +133,42 @@ impl Decoder {
         outputs: &mut [Output<'_>],
     ) {
         let (plain, compensated) = outputs.split_at_mut(self.plain.len());
-        let mut rows = vec![Row::ZERO; self.mixed.len()];
         let mut row = Row::ZERO;
+        let mut floats = vec![0.0; self.mixed.len() * events];
+        let mut direct = Vec::new();
+        for (field, out) in self.plain.iter().zip(plain) {
+            match (field.storage, field.scaling, out) {
+                (Storage::Single, Scaling::Linear { factor: 1.0 }, Output::Single(out)) => {
+                    direct.push((field.offset, &mut out[first..first + events]));
+                }
+                (_, _, out) => {
+                    for start in (0..events).step_by(TILE) {
+                        let values = &mut row.0[..TILE.min(events - start)];
+                        self.stored(field, &bytes[start * self.stride..], values);
+                        field.scaling.apply(values);
+                        out.store(first + start, values);
+                    }
+                }
+            }
+        }
+        for (field, out) in self.mixed.iter().zip(floats.chunks_mut(events)) {
+            if let Storage::Single = field.storage {
+                direct.push((field.offset, out));
+            }
+        }
+        singles(simd, bytes, self.stride, self.big_endian, direct);
+
+        let mut rows = vec![Row::ZERO; self.mixed.len()];
         for start in (0..events).step_by(TILE) {
             let count = TILE.min(events - start);
-            let tile = &bytes[start * self.stride..];
-            for (field, out) in self.plain.iter().zip(&mut *plain) {
-                self.values(field, tile, &mut row.0[..count]);
-                out.store(first + start, &row.0[..count]);
-            }
-            for (field, row) in self.mixed.iter().zip(&mut rows) {
-                self.values(field, tile, &mut row.0[..count]);
+            for ((field, row), floats) in
+                self.mixed.iter().zip(&mut rows).zip(floats.chunks(events))
+            {
+                match field.storage {
+                    Storage::Single => widen(&floats[start..start + count], row),
+                    _ => self.stored(field, &bytes[start * self.stride..], &mut row.0[..count]),
+                }
+                field.scaling.apply(&mut row.0[..count]);
             }
             for (weights, out) in self.weights.iter().zip(&mut *compensated) {
                 combine(simd, &rows, weights, &mut row);
@@ -148,54 +177,42 @@ impl Decoder {
         }
     }
 
-    /// Writes the measured values of one field for the first events of `tile`.
+    /// Writes the stored values of one field for the first events of `tile`.
     #[inline(always)]
-    fn values(&self, field: &Field, tile: &[u8], out: &mut [f64]) {
-        let bytes = &tile[field.offset..];
-        match field.storage {
-            Storage::Single => {
-                let words = self.gather::<4>(bytes, out.len());
-                for (out, word) in out.iter_mut().zip(words) {
-                    *out = f64::from(if self.big_endian {
-                        f32::from_be_bytes(word)
-                    } else {
-                        f32::from_le_bytes(word)
-                    });
-                }
-            }
-            Storage::Double | Storage::Integer { .. } => {
-                let words = self.gather::<WORD>(bytes, out.len());
-                let spare = 8 * (WORD - field.bytes());
-                for (out, word) in out.iter_mut().zip(words) {
-                    let bits = if self.big_endian {
-                        u64::from_be_bytes(word) >> spare
-                    } else {
-                        u64::from_le_bytes(word) & (u64::MAX >> spare)
-                    };
-                    *out = match field.storage {
-                        Storage::Integer { mask, .. } => (bits & mask) as f64,
-                        _ => f64::from_bits(bits),
-                    };
-                }
-            }
+    fn stored(&self, field: &Field, tile: &[u8], out: &mut [f64]) {
+        // Copied side by side, the words convert as vectors.
+        let mut words = [[0; WORD]; TILE];
+        for (event, word) in words[..out.len()].iter_mut().enumerate() {
+            word.copy_from_slice(&tile[field.offset + event * self.stride..][..WORD]);
         }
-        match field.scaling {
-            Scaling::Linear { factor: 1.0 } => {}
-            Scaling::Linear { factor } => out.iter_mut().for_each(|x| *x *= factor),
-            Scaling::Logarithmic { factor, rate } => {
-                out.iter_mut().for_each(|x| *x = factor * (rate * *x).exp());
-            }
+        let spare = 8 * (WORD - field.bytes());
+        for (out, word) in out.iter_mut().zip(words) {
+            let bits = if self.big_endian {
+                u64::from_be_bytes(word) >> spare
+            } else {
+                u64::from_le_bytes(word) & (u64::MAX >> spare)
+            };
+            *out = match field.storage {
+                Storage::Integer { mask, .. } => (bits & mask) as f64,
+                Storage::Single => f64::from(f32::from_bits(bits as u32)),
+                Storage::Double => f64::from_bits(bits),
+            };
         }
     }
+}
 
-    /// Copies the first `N` bytes of each event side by side, where they convert as vectors.
+impl Scaling {
     #[inline(always)]
-    fn gather<const N: usize>(&self, bytes: &[u8], events: usize) -> [[u8; N]; TILE] {
-        let mut words = [[0; N]; TILE];
-        for (event, word) in words[..events].iter_mut().enumerate() {
-            word.copy_from_slice(&bytes[event * self.stride..][..N]);
+    fn apply(self, values: &mut [f64]) {
+        match self {
+            Self::Linear { factor: 1.0 } => {}
+            Self::Linear { factor } => values.iter_mut().for_each(|x| *x *= factor),
+            Self::Logarithmic { factor, rate } => {
+                values
+                    .iter_mut()
+                    .for_each(|x| *x = factor * (rate * *x).exp());
+            }
         }
-        words
     }
 }
 

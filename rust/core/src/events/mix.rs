@@ -98,7 +98,7 @@ fn mix_piece<S: Simd>(
 }
 
 #[inline(always)]
-fn widen<'a>(values: impl IntoIterator<Item = &'a f32>, row: &mut Row) {
+pub(super) fn widen<'a>(values: impl IntoIterator<Item = &'a f32>, row: &mut Row) {
     for (wide, &value) in row.0.iter_mut().zip(values) {
         *wide = f64::from(value);
     }

@@ -3,10 +3,11 @@
 mod decode;
 mod mix;
 mod transform;
+mod transpose;
 
 pub use decode::{Decoder, Field, Output, Scaling, Source, Storage};
 pub use mix::mix;
-pub use transform::Transform;
+pub use transform::{Jobs, Transform};
 
 /// Events that one thread takes at a time.
 const PIECE: usize = 1 << 14;

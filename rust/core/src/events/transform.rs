@@ -3,11 +3,14 @@
 use std::f32::consts::{FRAC_1_SQRT_2, LN_2};
 
 use fearless_simd::{Level, dispatch};
-use ndarray::{ArrayView1, ArrayViewMut1, s};
+use ndarray::{ArrayView1, s};
 use rayon::prelude::*;
 
-use super::PIECE;
-use crate::{Control, Result, require};
+use super::by_piece;
+use crate::{Columns, Control, Result, require};
+
+/// Values of one column that are transformed at a time.
+const RUN: usize = 4096;
 
 /// `asinh(x / cofactor)`, or a curve read from a table over that value.
 ///
@@ -61,39 +64,10 @@ impl Transform {
         })
     }
 
-    /// Transforms `values` into `out` on all threads.
-    ///
-    /// # Errors
-    /// [`crate::Error::Invalid`] if they differ in length.
-    pub fn apply(
-        &self,
-        values: ArrayView1<'_, f32>,
-        out: &mut [f32],
-        control: &Control,
-    ) -> Result<()> {
-        require!(values.len() == out.len(), "the columns differ in length");
-        let pieces = out.par_chunks_mut(PIECE).enumerate();
-        pieces.try_for_each(|(piece, out)| {
-            control.check()?;
-            let start = piece * PIECE;
-            self.apply_here(values.slice(s![start..start + out.len()]), out);
-            Ok(())
-        })
-    }
-
-    /// Transforms `values` into the equally long `out` on this thread.
-    pub fn apply_here(&self, values: ArrayView1<'_, f32>, out: &mut [f32]) {
-        let level = Level::new();
-        for (piece, out) in out.chunks_mut(PIECE).enumerate() {
-            let values = values.slice(s![piece * PIECE..piece * PIECE + out.len()]);
-            if let Some(values) = values.as_slice() {
-                dispatch!(level, _ => self.piece(values, out));
-            } else {
-                ArrayViewMut1::from(&mut *out).assign(&values);
-                let values = out.to_vec();
-                dispatch!(level, _ => self.piece(&values, out));
-            }
-        }
+    fn apply(&self, values: ArrayView1<'_, f32>, out: &mut [f32]) {
+        let values = values.as_standard_layout();
+        let values = values.as_slice().unwrap_or_default();
+        dispatch!(Level::new(), _ => self.piece(values, out));
     }
 
     #[inline(always)]
@@ -103,6 +77,60 @@ impl Transform {
         }
         if let Some(curve) = &self.curve {
             curve.bend(out);
+        }
+    }
+}
+
+/// Pieces of columns to transform, ordered by event so that a row-major matrix is read once.
+#[derive(Debug)]
+pub struct Jobs<'a>(Vec<(&'a Transform, ArrayView1<'a, f32>, &'a mut [f32])>);
+
+impl<'a> Jobs<'a> {
+    /// # Errors
+    /// [`crate::Error::Invalid`] unless each input has a transform, and an output of its length.
+    pub fn new(
+        transforms: &[&'a Transform],
+        inputs: &Columns<'a>,
+        outputs: Vec<&'a mut [f32]>,
+    ) -> Result<Self> {
+        require!(
+            transforms.len() == inputs.markers()
+                && outputs.len() == inputs.markers()
+                && outputs.iter().all(|out| out.len() == inputs.cells()),
+            "the transforms do not fit the columns"
+        );
+        let pieces = by_piece(outputs.into_iter().map(|out| out.chunks_mut(RUN)));
+        let mut jobs = Vec::new();
+        for (piece, outputs) in pieces.into_iter().enumerate() {
+            for (marker, out) in outputs.into_iter().enumerate() {
+                let rows = s![piece * RUN..piece * RUN + out.len()];
+                jobs.push((
+                    transforms[marker],
+                    inputs.column(marker).slice_move(rows),
+                    out,
+                ));
+            }
+        }
+        Ok(Self(jobs))
+    }
+
+    /// Does the work on all threads.
+    ///
+    /// # Errors
+    /// [`crate::Error::Stopped`] if `control` says so.
+    pub fn run(self, control: &Control) -> Result<()> {
+        self.0
+            .into_par_iter()
+            .try_for_each(|(transform, values, out)| {
+                transform.apply(values, out);
+                control.check()
+            })
+    }
+
+    /// Does the work on this thread.
+    pub fn run_here(self) {
+        for (transform, values, out) in self.0 {
+            transform.apply(values, out);
         }
     }
 }
