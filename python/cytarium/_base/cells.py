@@ -102,8 +102,11 @@ class Cells:
                 yield rows, list(np.require(block, requirements="A").T)
             return
         columns = [self.data.get_column(name) for name in self.markers]
-        for rows in self._runs(columns[0].chunk_lengths()):
-            yield rows, [_floats(column, rows) for column in columns]
+        runs = list(self._runs(columns[0].chunk_lengths()))
+        # Slicing an array costs far less than slicing a series, and only one thread does it.
+        sources = [_view(column) for column in columns] if len(runs) > 1 else columns
+        for rows in runs:
+            yield rows, [_floats(source, rows) for source in sources]
 
     def _runs(self, chunks: list[int]) -> Iterator[slice]:
         most = _BATCH_VALUES // max(len(self.markers), 8)
@@ -130,7 +133,15 @@ class Cells:
         )
 
 
-def _floats(column: pl.Series, rows: slice) -> Floats:
+def _view(column: pl.Series) -> pl.Series | Floats:
+    """Return the column as an array if that takes no copy."""
+    plain = column.dtype == pl.Float32 and column.n_chunks() == 1 and not column.has_nulls()
+    return column.to_numpy() if plain else column
+
+
+def _floats(column: pl.Series | Floats, rows: slice) -> Floats:
+    if isinstance(column, np.ndarray):
+        return column[rows]
     if rows.stop - rows.start < len(column):
         column = column.slice(rows.start, rows.stop - rows.start)
     return (column if column.dtype == pl.Float32 else column.cast(pl.Float32)).to_numpy()
