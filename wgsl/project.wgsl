@@ -17,9 +17,6 @@ struct Job {
     a: f32,
     // The decay of the smooth weights, or 0 for the paper's.
     b: f32,
-    axes: u32,
-    // Whether `table` holds every pair.
-    tabled: u32,
 }
 
 // The normal equations of one cell, for its offset from the nearest node.
@@ -51,6 +48,7 @@ struct System {
 const EQUAL = 1e-18;
 // The pull toward each neighbour's position, which keeps the system regular.
 const PULL = 1e-5;
+const FAR = 3e38;
 
 // 1 / (2 |g_i - g_j|^2), or 0 for equal codes.
 fn slope(i: u32, j: u32) -> f32 {
@@ -74,14 +72,24 @@ fn tabulate(@builtin(global_invocation_id) id: vec3u) {
 // Invocations in a team, and neighbours in a workgroup: at least k * 64 / TEAM.
 override TEAM = 8u;
 override ENTRIES = 320u;
+// These keep branches out of the loop over pairs. `table` holds every pair if TABLED.
+override AXES = 2u;
+override TABLED = true;
+override A_IS_ONE = true;
 
-// (square, node), in order of node.
-var<workgroup> sorted: array<vec2f, ENTRIES>;
-// (offset from the nearest node, weight), in that order. It holds the unsorted entries at first.
+struct Neighbour {
+    square: f32,
+    node: u32,
+}
+
+// In order of node.
+var<workgroup> sorted: array<Neighbour, ENTRIES>;
+// (offset from the nearest node, weight), in that order.
+// Until they are sorted, it holds four squares and their four nodes by turns.
 var<workgroup> places: array<vec4f, ENTRIES>;
-// By team: the least square, and the n-th.
-var<workgroup> least: array<f32, 8>;
-var<workgroup> nth: array<f32, 8>;
+// By team: the least square, and the n-th. The bits of squares order as the squares do.
+var<workgroup> least: array<atomic<u32>, 8>;
+var<workgroup> nth: array<atomic<u32>, 8>;
 var<workgroup> shares: array<System, 64>;
 
 // exp(-gap / width), with no overflow.
@@ -90,14 +98,21 @@ fn decay(gap: f32, width: f32) -> f32 {
     return select(0.0, exp(-select(0.0, gap, near) / width), near);
 }
 
-fn weight(square: f32, beyond: f32, team: u32) -> f32 {
+// From a neighbour's square, and the least, the n-th and the (k + 1)-th.
+fn weight(square: f32, first: f32, wide: f32, beyond: f32) -> f32 {
     // The floors stand in for a width of zero, at which only the nearest nodes count.
-    var value = decay(square, 2 * max(nth[team], 1e-30));
+    var value = decay(square, 2 * max(wide, 1e-30));
     if job.b > 0 {
-        let width = max(nth[team] - least[team], 1e-30) / job.b;
-        value = decay(square - least[team], width) - decay(beyond - least[team], width);
+        let width = max(wide - first, 1e-30) / job.b;
+        value = decay(square - first, width) - decay(beyond - first, width);
     }
     return select(0.0, value, value > 1e-12);
+}
+
+// (square, node) of neighbour j. Those past k rank after all others.
+fn unsorted(cell: u32, j: u32) -> vec2f {
+    let entry = found[min(j + 1, job.k) * job.cells + cell];
+    return select(vec2f(FAR), vec2f(entry.x, f32(u32(entry.y) * job.step % job.nodes)), j < job.k);
 }
 
 fn add(a: System, b: System) -> System {
@@ -113,29 +128,27 @@ fn pairs(base: u32, j: u32) -> System {
         let first = sorted[base + i];
         let here = places[base + i];
         var rate: f32;
-        if job.tabled != 0 {
-            rate = table[u32(first.y) * job.nodes + u32(second.y)];
+        if TABLED {
+            rate = table[first.node * job.nodes + second.node];
         } else {
-            rate = slope(u32(first.y), u32(second.y));
+            rate = slope(first.node, second.node);
         }
-        let h = there.xyz - here.xyz;
+        let h = vec3f(there.xy - here.xy, select(0.0, there.z - here.z, AXES == 3));
         let apart = dot(h, h);
         let inverse = 1 / max(apart, EQUAL);
         var power = inverse;
-        if job.a != 1 {
+        if !A_IS_ONE {
             power = exp(min(log(inverse) * job.a, 60));
         }
-        let both = here.w * there.w;
-        let used = apart > EQUAL && rate > 0 && both > 0;
-        let weighted = select(0.0, both * power, used) * h;
+        let weighted = select(0.0, here.w * power, apart > EQUAL && rate > 0) * h;
         let outer = weighted * inverse;
-        let along = select(0.0, inverse * dot(h, here.xyz) + 0.5 + rate * (first.x - second.x), used);
+        let along = inverse * dot(h, here.xyz) + 0.5 + rate * (first.square - second.square);
         sum = add(sum, System(outer * h, outer * h.yzx, weighted * along));
     }
     if span.x == 0 {
-        sum = add(sum, System(vec3f(PULL * there.w), vec3f(), PULL * there.w * there.xyz));
+        sum = add(sum, System(vec3f(PULL), vec3f(), PULL * there.xyz));
     }
-    return sum;
+    return System(there.w * sum.diagonal, there.w * sum.mixed, there.w * sum.goal);
 }
 
 // Elimination, which unlike a determinant neither overflows nor vanishes in float32. A cell with
@@ -167,37 +180,48 @@ fn project(@builtin(global_invocation_id) id: vec3u, @builtin(local_invocation_i
     let member = lane % TEAM;
     let base = team * job.k;
 
-    for (var j = member; j < job.k; j += TEAM) {
-        let entry = found[(j + 1) * job.cells + cell];
-        places[base + j] = vec4f(entry.x, f32(u32(entry.y) * job.step % job.nodes), 0, 0);
+    for (var j = 4 * member; j < job.k; j += 4 * TEAM) {
+        let four = transpose(mat4x2f(
+            unsorted(cell, j),
+            unsorted(cell, j + 1),
+            unsorted(cell, j + 2),
+            unsorted(cell, j + 3),
+        ));
+        places[base + j / 2] = four[0];
+        places[base + j / 2 + 1] = four[1];
+    }
+    if member == 0 {
+        atomicStore(&nth[team], 0u);
     }
     workgroupBarrier();
 
     for (var j = member; j < job.k; j += TEAM) {
-        let entry = places[base + j].xy;
-        // How many have a smaller square, and a smaller node.
-        var ranks = vec2u();
-        var equal = 0u;
-        for (var i = 0u; i < job.k; i++) {
-            let other = places[base + i].xy;
-            ranks += vec2u(other < entry);
-            equal += u32(other.x == entry.x && i < j);
+        let entry = unsorted(cell, j);
+        var nearer = vec4f();
+        var earlier = vec4f();
+        for (var at = base; at < base + (job.k + 1) / 2; at += 2) {
+            nearer += vec4f(places[at] < entry.xxxx);
+            earlier += saturate(entry.y - places[at + 1]);
         }
-        sorted[base + ranks.y] = entry;
-        if ranks.x + equal == 0 {
-            least[team] = entry.x;
+        sorted[base + u32(dot(earlier, vec4f(1)))] = Neighbour(entry.x, u32(entry.y));
+        let rank = u32(dot(nearer, vec4f(1)));
+        if rank == 0 {
+            atomicStore(&least[team], bitcast<u32>(entry.x));
         }
-        if ranks.x + equal + 1 == job.n {
-            nth[team] = entry.x;
+        if rank < job.n {
+            atomicMax(&nth[team], bitcast<u32>(entry.x));
         }
     }
     workgroupBarrier();
 
     let origin = positions[results[cell]].xyz;
+    let first = bitcast<f32>(atomicLoad(&least[team]));
+    let wide = bitcast<f32>(atomicLoad(&nth[team]));
     let beyond = found[cell].x;
     for (var j = member; j < job.k; j += TEAM) {
         let entry = sorted[base + j];
-        places[base + j] = vec4f(positions[u32(entry.y)].xyz - origin, weight(entry.x, beyond, team));
+        let offset = positions[entry.node].xyz - origin;
+        places[base + j] = vec4f(offset, weight(entry.square, first, wide, beyond));
     }
     workgroupBarrier();
 
@@ -224,7 +248,7 @@ fn project(@builtin(global_invocation_id) id: vec3u, @builtin(local_invocation_i
     let position = bitcast<vec3u>(origin + solve(system));
     results[2 * job.cells + cell] = position.x;
     results[3 * job.cells + cell] = position.y;
-    if job.axes == 3 {
+    if AXES == 3 {
         results[4 * job.cells + cell] = position.z;
     }
 }

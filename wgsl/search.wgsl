@@ -26,8 +26,8 @@ struct Job {
 @group(0) @binding(3) var<storage, read_write> results: array<u32>;
 // Each marker's weight over `unit`.
 @group(0) @binding(4) var<storage> factors: array<f32>;
-// Scaled codes by block of 16 slots, then marker. Spare slots repeat the last node.
-@group(0) @binding(5) var<storage> blocks: array<mat4x4f>;
+// Scaled codes by 32 slots, then marker, then block of 16. Spare slots repeat the last node.
+@group(0) @binding(5) var<storage> blocks: array<array<mat4x4f, 2>>;
 // Each cell's heap, by entry, then cell.
 @group(0) @binding(6) var<storage, read_write> found: array<vec2f>;
 
@@ -45,9 +45,13 @@ fn node_of(slot: u32) -> u32 {
     return slot * job.step % job.nodes;
 }
 
-fn scaled(cell: u32, marker: u32) -> f32 {
-    let value = cells[(cell / TILE * job.markers + marker) * TILE + cell % TILE];
-    return clamp(value * factors[marker], -CLIP, CLIP);
+// Where a cell's first marker is in `cells`.
+fn start_of(cell: u32) -> u32 {
+    return cell / TILE * TILE * job.markers + cell % TILE;
+}
+
+fn scaled(start: u32, marker: u32) -> f32 {
+    return clamp(cells[start + marker * TILE] * factors[marker], -CLIP, CLIP);
 }
 
 fn add_squares(sums: mat4x4f, codes: mat4x4f, x: f32) -> mat4x4f {
@@ -103,15 +107,16 @@ fn nearest(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index)
     if cell.x >= job.cells {
         return;
     }
+    let start = start_of(cell.x);
     var best = array(resume(cell.x), resume(cell.y), resume(cell.z), resume(cell.w));
     for (var slot = span.x; slot < span.y; slot += 16) {
         var sums = array<mat4x4f, 4>();
         for (var marker = 0u; marker < job.markers; marker++) {
-            let codes = blocks[slot / 16 * job.markers + marker];
-            sums[0] = add_squares(sums[0], codes, scaled(cell.x, marker));
-            sums[1] = add_squares(sums[1], codes, scaled(cell.y, marker));
-            sums[2] = add_squares(sums[2], codes, scaled(cell.z, marker));
-            sums[3] = add_squares(sums[3], codes, scaled(cell.w, marker));
+            let codes = blocks[slot / 32 * job.markers + marker][slot / 16 % 2];
+            sums[0] = add_squares(sums[0], codes, scaled(start, marker));
+            sums[1] = add_squares(sums[1], codes, scaled(start + 64, marker));
+            sums[2] = add_squares(sums[2], codes, scaled(start + 128, marker));
+            sums[3] = add_squares(sums[3], codes, scaled(start + 192, marker));
         }
         best[0] = nearer(best[0], sums[0], slot);
         best[1] = nearer(best[1], sums[1], slot);
@@ -173,15 +178,17 @@ fn neighbours(@builtin(global_invocation_id) id: vec3u, @builtin(local_invocatio
     }
     heaps[(job.k + 1) * LANES + lane] = vec2f();
 
+    let start = start_of(cell);
     var best = resume(cell);
     var bound = heaps[lane].x;
     for (var slot = span.x; slot < span.y; slot += 32) {
         var low = mat4x4f();
         var high = mat4x4f();
         for (var marker = 0u; marker < job.markers; marker++) {
-            let x = scaled(cell, marker);
-            low = add_squares(low, blocks[slot / 16 * job.markers + marker], x);
-            high = add_squares(high, blocks[(slot / 16 + 1) * job.markers + marker], x);
+            let x = scaled(start, marker);
+            let codes = blocks[slot / 32 * job.markers + marker];
+            low = add_squares(low, codes[0], x);
+            high = add_squares(high, codes[1], x);
         }
         best = nearer(nearer(best, low, slot), high, slot + 16);
         // Each lane walks its own candidates, so lanes wait for the longest list, not for all 32.

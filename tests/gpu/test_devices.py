@@ -72,6 +72,7 @@ def test_adapters_are_listed_best_first_and_can_be_chosen(machine, monkeypatch):
     [
         (2, ("DiscreteGPU", "Vulkan"), HUGE, Gpu),
         (2, ("DiscreteGPU", "Vulkan"), replace(HUGE, cells=20_000_000), Gpu),
+        (16, ("DiscreteGPU", "Vulkan"), HUGE, Gpu),
         (2, ("DiscreteGPU", "Vulkan"), Job(3 * 10**8, 32, 576, epochs=30), Gpu),
         (2, ("DiscreteGPU", "Vulkan"), replace(HUGE, cells=1_000_000), Cpu),
         (2, ("DiscreteGPU", "Vulkan"), replace(HUGE, cells=None), Cpu),

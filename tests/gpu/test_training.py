@@ -1,5 +1,7 @@
 """The sums of an epoch, and whole fits."""
 
+import itertools
+
 import numpy as np
 import polars as pl
 import pytest
@@ -66,6 +68,25 @@ def test_cells_are_sent_once_if_they_fit_and_totals_are_the_same_if_not(
         assert sum(allocations) <= budget * 1e6
     assert_array_equal(*results)
     assert results[0][1][-1].sum() == 25_000
+
+
+def test_cells_are_streamed_if_the_device_has_less_memory_than_the_budget(opened, monkeypatch):
+    import wgpu
+
+    cells, limits = np.random.default_rng(0).normal(size=(5000, 2)).astype("f"), [(-9, 9)] * 2
+    monkeypatch.setattr(training, "_CHUNK_CELLS", 1024)
+    create, chunks = opened.handle.create_buffer, itertools.count()
+
+    def scarce(size, usage):
+        if size == 8192 and "STORAGE" in usage and next(chunks) == 3:
+            raise wgpu.GPUOutOfMemoryError("Not enough memory left")
+        return create(size=size, usage=usage)
+
+    monkeypatch.setattr(opened.handle, "create_buffer", scarce)
+    reads = []
+    got = training.Trainer(opened, offer(cells, limits, reads), 4).epoch(cells[:4], 5000)
+    assert_allclose(got, exact_totals(cells, cells[:4], limits), atol=1e-8)
+    assert reads == [5000, 5000]
 
 
 @pytest.mark.parametrize("options", [{}, {"cells": "all", "epochs": 10}, {"grid": (4, 4, 4)}])

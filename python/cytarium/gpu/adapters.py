@@ -16,7 +16,7 @@ class DeviceError(RuntimeError):
 
 @dataclass(frozen=True)
 class Kind:
-    """A class of adapters. wgpu tells neither their speed nor their memory, so these are low."""
+    """A class of adapters. wgpu tells neither speed nor memory, so these are modest guesses."""
 
     name: str
     steps_per_second: float
@@ -24,10 +24,10 @@ class Kind:
     budget_mb: int
 
 
-DISCRETE = Kind("discrete GPU", 1e12, 2000)
-INTEGRATED = Kind("integrated GPU", 1.5e11, 500)
+DISCRETE = Kind("discrete GPU", 2e12, 2000)
+INTEGRATED = Kind("integrated GPU", 2e11, 500)
 _UNKNOWN = Kind("unknown kind", 2e10, 500)
-_SOFTWARE = Kind("software", 2e9, 500)
+_SOFTWARE = Kind("software", 4e9, 500)
 
 # Both in order of preference.
 _KINDS = {"DiscreteGPU": DISCRETE, "IntegratedGPU": INTEGRATED, "": _UNKNOWN, "CPU": _SOFTWARE}

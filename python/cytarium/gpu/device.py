@@ -25,8 +25,9 @@ MAX_ITERATIONS = 30_000
 # Workgroups along one axis of a dispatch, and bytes of workgroup memory, that WebGPU guarantees.
 MAX_GROUPS, SHARED_BYTES = 65_535, 16_384
 
-# A desktop's watchdog resets a GPU that spends two seconds on one submission.
-_SUBMISSION_SECONDS = 0.1
+# A desktop's watchdog resets a GPU that spends two seconds on one submission. This leaves room
+# for an adapter that is far slower than the guess for its kind.
+_SUBMISSION_SECONDS = 0.05
 
 # The shaders give each buffer the same number in every file.
 _BINDINGS = (

@@ -50,7 +50,7 @@ class Gpu:
 
     @contextmanager
     def training(self, cells: TrainingCells, nodes: int) -> Iterator[Epoch]:
-        # A fit has buffers of its own and takes no turn, since reading its cells may embed them.
+        # A fit has buffers of its own and holds no turn, since reading its cells may embed them.
         trainer: Trainer | None = None
         relieved: Epoch | None = None
 
@@ -58,14 +58,20 @@ class Gpu:
             nonlocal trainer, relieved
             if relieved is None:
                 try:
-                    device = trainer.device if trainer else open_device()
-                    with failures(device.adapter):
-                        trainer = trainer or Trainer(device, cells, nodes)
+                    trainer = trainer or open_trainer()
+                    with failures(trainer.device.adapter):
                         return trainer.epoch(codes, count)
                 except DeviceError as error:
                     trainer = None
                     relieved = stack.enter_context(self._relief(error).training(cells, nodes))
             return relieved(codes, count)
+
+        def open_trainer() -> Trainer:
+            device = open_device()
+            with _turn:
+                _last_mapper.clear()
+            with failures(device.adapter):
+                return Trainer(device, cells, nodes)
 
         with ExitStack() as stack:
             yield epoch

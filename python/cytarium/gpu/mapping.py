@@ -22,7 +22,7 @@ from cytarium.gpu.search import Search, heap_lanes, search_bytes
 from cytarium.som.engine import Codebook, Projection, Results, steps_per_cell
 
 # A chunk this large fills the largest GPU, and repays the calls that submit it.
-_CHUNK_CELLS, _CHUNK_VALUES = 1 << 19, 1 << 23
+_CHUNK_CELLS, _CHUNK_VALUES = 1 << 19, 1 << 24
 # The table of pairs may take this share of the budget. Larger maps measure each pair anew.
 _TABLE_SHARE = 0.25
 # In project.wgsl: invocations in a workgroup, and the bytes of a neighbour and of a `System`.
@@ -44,7 +44,7 @@ class Mapper:
         per_cell = 3 * [4 * self._markers, 4 * self._rows]
         steps = steps_per_cell(nodes, self._markers, 0)
         most = min(_CHUNK_CELLS, _CHUNK_VALUES // self._markers)
-        pairs = projection and _Pairs(device, book, projection.k)
+        pairs = projection and _Pairs(device, book, projection)
         if pairs:
             fixed, per_cell, steps = fixed + pairs.fixed, per_cell + pairs.per_cell, pairs.steps
             most = min(most, pairs.most_cells)
@@ -57,9 +57,7 @@ class Mapper:
         self._downloads = [device.buffer(self._results.size, "MAP_READ|COPY_DST") for _ in range(2)]
         search = Search(device, nodes, self._markers)
         self.job = search.job
-        scaled = search.load(
-            book.codes, book.weights, projection, axes, bool(pairs and pairs.table)
-        )
+        scaled = search.load(book.codes, book.weights, projection)
         if pairs:
             found = device.buffer(self.capacity * (pairs.k + 1) * 8)
             shared = {"job": self.job, "results": self._results, "found": found}
@@ -104,24 +102,24 @@ class Mapper:
 
 
 class _Pairs:
-    """The needs and the steps of project.wgsl, for one map and one k."""
+    """The needs and the steps of project.wgsl, for one map and one setting."""
 
-    def __init__(self, device: Device, book: Codebook, k: int) -> None:
-        self._device, self._positions, self.k = device, book.positions, k
+    def __init__(self, device: Device, book: Codebook, projection: Projection) -> None:
+        self._device, self._positions, self._a = device, book.positions, projection.a
+        self.k = k = projection.k
         nodes, markers = book.codes.shape
         parts = -(-markers // 4)
         room = min(device.budget() * _TABLE_SHARE, device.max_bytes)
         tabled = nodes**2 * 4 <= room and nodes**2 * markers <= device.max_steps
-        self.table = nodes**2 * 4 if tabled else 0
-        """Its size in bytes."""
+        self._table_bytes = nodes**2 * 4 if tabled else 0
 
         # The smallest team whose workgroup stays within the memory that every adapter has.
-        entries = (SHARED_BYTES - 2 * _LANES * _SYSTEM_BYTES) // _ENTRY_BYTES
+        entries = (SHARED_BYTES - (_LANES + 2) * _SYSTEM_BYTES) // _ENTRY_BYTES
         self._team = next((t for t in (8, 16, 32) if k * _LANES // t <= entries), _LANES)
         self._spans = spans(k, -(-k // self._team) * (parts + 3))
         self._carried = _SYSTEM_BYTES if len(self._spans) > 1 else 0
 
-        self.fixed = self.table + nodes * (parts + 1) * 16
+        self.fixed = self._table_bytes + nodes * (parts + 1) * 16
         self.per_cell = [(k + 1) * 8, self._carried]
         self.steps = steps_per_cell(nodes, markers, k) + (0 if tabled else k * k * markers)
         self.most_cells = MAX_GROUPS * min(_LANES // self._team, heap_lanes(device, k))
@@ -129,8 +127,8 @@ class _Pairs:
     def prepare(self, scaled: Floats, shared: dict[str, Buffer], capacity: int) -> list[Step]:
         """Send the codes and positions, fill the table, and return the steps."""
         device, job = self._device, shared["job"]
-        codes, table = device.upload(_in_fours(scaled)), device.buffer(self.table or 4)
-        if self.table:
+        codes, table = device.upload(_in_fours(scaled)), device.buffer(self._table_bytes or 4)
+        if self._table_bytes:
             buffers = {"job": job, "codes": codes, "new_table": table}
             tabulate = device.step("project.tabulate", buffers, groups_of(_LANES, len(scaled)))
             device.submit(job, len(scaled), [tabulate])
@@ -142,9 +140,15 @@ class _Pairs:
             "systems": device.buffer(capacity * self._carried or _SYSTEM_BYTES),
         }
         teams = _LANES // self._team
-        sizes = {"TEAM": self._team, "ENTRIES": teams * self.k}
+        constants = {
+            "TEAM": self._team,
+            "ENTRIES": teams * self.k,
+            "AXES": self._positions.shape[1],
+            "TABLED": self._table_bytes > 0,
+            "A_IS_ONE": self._a == 1,
+        }
         return [
-            device.step("project.project", buffers, groups_of(teams), span, **sizes)
+            device.step("project.project", buffers, groups_of(teams), span, **constants)
             for span in self._spans
         ]
 

@@ -10,10 +10,10 @@ from cytarium._base.cells import Floats
 from cytarium.gpu.device import Buffer, Device, Step, groups_of, spans
 from cytarium.som.engine import Projection
 
-# The shaders' `Job`: cells, markers, nodes, step, unit, k, n, a, b, axes, tabled.
-_JOB = struct.Struct("<4If2I2f2I4x")
-# Slots that a shader takes at a time, and those of them in one matrix.
-_ROUND, _BLOCK = 32, 16
+# The shaders' `Job`: cells, markers, nodes, step, unit, k, n, a, b.
+_JOB = struct.Struct("<4If2I2f12x")
+# Slots that a shader takes at a time.
+_ROUND = 32
 _MOST_LANES = 64
 
 
@@ -38,14 +38,7 @@ class Search:
             "blocks": device.buffer(self._slots * markers * 4),
         }
 
-    def load(
-        self,
-        codes: Floats,
-        weights: Floats,
-        projection: Projection | None = None,
-        axes: int = 0,
-        tabled: bool = False,
-    ) -> Floats:
+    def load(self, codes: Floats, weights: Floats, projection: Projection | None = None) -> Floats:
         """Send the codes and the settings, and return the codes as scaled for the device."""
         # A power of two near the codes' spread keeps the squares from overflowing or vanishing.
         with np.errstate(over="ignore", invalid="ignore"):
@@ -57,10 +50,10 @@ class Search:
         if not np.isfinite(scaled).all():
             raise ValueError("The codes and marker weights must be finite.")
         order = np.arange(self._slots).clip(max=self._nodes - 1) * self._step % self._nodes
-        blocks = scaled[order].reshape(-1, _BLOCK, self._markers).swapaxes(1, 2)
+        blocks = scaled[order].reshape(-1, _ROUND, self._markers).swapaxes(1, 2)
         p = projection or Projection(0, 0, 0, None)
         job = (0, self._markers, self._nodes, self._step, unit, p.k, p.n, p.a, p.b or 0)
-        self._device.write(self.job, np.frombuffer(_JOB.pack(*job, axes, tabled), np.uint32))
+        self._device.write(self.job, np.frombuffer(_JOB.pack(*job), np.uint32))
         self._device.write(self._buffers["factors"], factors)
         self._device.write(self._buffers["blocks"], blocks)
         return scaled

@@ -33,7 +33,7 @@ class Trainer:
         # Smaller chunks leave more of the budget to the cells.
         trials = (max(capacity >> halvings, min(capacity, _RUN)) for halvings in range(5))
         fitting = next((size for size in trials if self._fits(fixed, size)), None)
-        self.resident, capacity = fitting is not None, fitting or capacity
+        capacity = fitting or capacity
 
         self._search = Search(device, nodes, markers)
         self._results = device.buffer(capacity * 8)
@@ -44,13 +44,8 @@ class Trainer:
         self._downloads = [device.buffer(size, "MAP_READ|COPY_DST") for size in sizes]
 
         self._feed = Feed(device, markers, capacity)
-        self._kept: list[tuple[int, list[Step]]] = []
-        if self.resident:
-            for upload, count in self._feed.chunks(cells.batches(cells.total)):
-                chunk = device.buffer(chunk_bytes(count, markers))
-                device.submit(self._search.job, count, before=[(upload, chunk, chunk.size)])
-                self._kept.append((count, self._steps(chunk)))
-        else:
+        self._kept = self._keep_cells() if fitting else []
+        if not self._kept:
             self._chunk = device.buffer(chunk_bytes(capacity, markers))
             self._chunk_steps = self._steps(self._chunk)
 
@@ -79,8 +74,21 @@ class Trainer:
         needed = fixed + capacity * 8 + chunks * chunk_bytes(capacity, self._markers)
         return needed <= self.device.budget()
 
+    def _keep_cells(self) -> list[tuple[int, list[Step]]]:
+        """Send every cell, and return each chunk's size and steps; none if memory runs out."""
+        kept = []
+        try:
+            for upload, count in self._feed.chunks(self._cells.batches(self._cells.total)):
+                chunk = self.device.buffer(chunk_bytes(count, self._markers))
+                self.device.submit(self._search.job, count, before=[(upload, chunk, chunk.size)])
+                kept.append((count, self._steps(chunk)))
+        except MemoryError:
+            self.device.finish()
+            return []
+        return kept
+
     def _work(self, count: int) -> Iterator[tuple[int, list[Step], list[Copy]]]:
-        if not self.resident:
+        if not self._kept:
             for upload, cells in self._feed.chunks(self._cells.batches(count)):
                 size = chunk_bytes(cells, self._markers)
                 yield cells, self._chunk_steps, [(upload, self._chunk, size)]

@@ -10,12 +10,16 @@ from cytarium.som.engine import Engine, steps_per_cell
 
 # Importing wgpu, opening the device and compiling the shaders.
 _START_SECONDS = 1.5
-_BUS_BYTES_PER_SECOND = 4e9
+_BUS_BYTES_PER_SECOND = 6e9
 # What an epoch waits for the device, however few its cells.
 _ROUND_TRIP_SECONDS = 0.002
-# One core's seconds per cell: for the nearest of 576 nodes in 24 markers, and for projecting it
-# by 40 neighbours. The search skips most nodes, so it grows more slowly than the map.
-_SEARCH_SECONDS, _PROJECTION_SECONDS, _GROWTH = 8e-8, 4e-7, 0.7
+# One core's seconds per cell: for the nearest of 576 nodes in 24 markers, and for the pairs of
+# 40 neighbours. The search skips most nodes, so it grows by a power of the map's size.
+_SEARCH_SECONDS, _PAIRS_SECONDS, _GROWTH = 8e-8, 4e-7, 0.7
+# Finding the neighbours takes this many searches for the nearest.
+_NEIGHBOUR_SEARCHES = 4
+# Speed grows by this power of the number of logical cores, since they share units and memory.
+_SCALING = 0.85
 # A GPU's speed is a guess, so it must look this much faster.
 _MARGIN = 1.25
 
@@ -40,14 +44,20 @@ class Job:
         """
         if self.cells is None:
             return False
-        search = _SEARCH_SECONDS * (self.nodes * self.markers / (576 * 24)) ** _GROWTH
-        core = search + self.neighbours * (self.neighbours + 40) / 3200 * _PROJECTION_SECONDS
-        compute = steps_per_cell(self.nodes, self.markers, self.neighbours) / kind.steps_per_second
-        size = self.cells / self.epochs * 4 * (self.markers + 4)
-        sendings = 1 if size < kind.budget_mb * 1e6 else self.epochs
-        busy = max(self.cells * compute, size * sendings / _BUS_BYTES_PER_SECOND)
-        gpu = _START_SECONDS + self.epochs * _ROUND_TRIP_SECONDS + busy
-        return bool(_MARGIN * gpu < self.cells * core / _cores())
+        return _MARGIN * self._gpu_seconds(self.cells, kind) < self._cpu_seconds(self.cells)
+
+    def _cpu_seconds(self, cells: int) -> float:
+        each = _SEARCH_SECONDS * (self.nodes * self.markers / (576 * 24)) ** _GROWTH
+        if self.neighbours:
+            each = _NEIGHBOUR_SEARCHES * each + _PAIRS_SECONDS * (self.neighbours / 40) ** 2
+        return float(cells * each / _cores() ** _SCALING)
+
+    def _gpu_seconds(self, cells: int, kind: adapters.Kind) -> float:
+        steps = cells * steps_per_cell(self.nodes, self.markers, self.neighbours)
+        size = cells / self.epochs * 4 * (self.markers + 4)
+        sent = size if size < kind.budget_mb * 1e6 else size * self.epochs
+        busy = max(steps / kind.steps_per_second, sent / _BUS_BYTES_PER_SECOND)
+        return _START_SECONDS + self.epochs * _ROUND_TRIP_SECONDS + busy
 
 
 def choose_engine(device: str, job: Job) -> Engine:
