@@ -188,7 +188,7 @@ def test_a_csv_of_cells_reads_however_it_was_saved(saved, head, body, encoding, 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("CD3,CD4\n1,2\n3,4\n5,oops\n", "oops"),
+        ("CD3,CD4\n1,2\n3,4\n5,oops\n", "'CD4' holds 'oops'"),
         ('CD3,CD4\n"1,234",2\n3,4\n', "thousands or decimals"),
         ("1.5,2\n3,4\n", "must name the columns"),
         ("CD3,CD4\n1,2\n3,4,5\n6,7\n", "row 3"),

@@ -69,12 +69,17 @@ def test_a_broken_table_is_refused(saved, text, message):
 
 
 def test_numbers_take_a_decimal_comma_unless_it_is_ambiguous(saved):
-    table = read_table(saved("a;b\nx;1,5\ny;\u22122e1\nz;1,500\nw;inf\n"))
+    table = read_table(saved("a;b\nx;1,5\ny;\u22122e1\nz;1.500\nw;inf\n"))
     assert [table.number(row, "b") for row in (0, 1)] == [1.5, -20]
     with pytest.raises(ValueError, match=r"row 4 .* thousands"):
         table.number(2, "b")
     with pytest.raises(ValueError, match="not a number"):
         table.number(3, "b")
+    for text in ("a;b\nx;6.000\n", "a;b\nx;6,000\n", 'a,b\nx,"6,000"\n'):
+        with pytest.raises(ValueError, match="thousands"):
+            read_table(saved(text)).number(0, "b")
+    for text in ("a,b\nx,6.000\n", "a;b\n0,25;6,000\n", "a;b\n0.25;6.000\n"):
+        assert read_table(saved(text)).number(0, "b") == 6
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,11 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from statistics import median_high
 from typing import TypeAlias
@@ -26,6 +28,9 @@ WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 # A header is looked for in this many rows, and a separator in this many characters.
 _HEAD_ROWS, _HEAD_CHARACTERS = 30, 1 << 16
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
+"""A number whose mark could separate thousands or decimals."""
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\x1a"))
 
 
@@ -40,6 +45,7 @@ class Table:
     rows: tuple[tuple[str, ...], ...]
     numbers: tuple[int, ...]
     """Each row's number, as a spreadsheet shows it. A frame's rows count from 1."""
+    semicolons: bool = False
 
     def find(self, *names: str) -> str | None:
         """Return the column for the first of `names` present, in any case or spacing."""
@@ -58,17 +64,27 @@ class Table:
         return f"row {self.numbers[row]} of {self.source}"
 
     def number(self, row: int, column: str) -> float:
-        """Read one cell as a finite number, with a decimal point or an unambiguous comma."""
+        """Read one cell as a finite number, with a decimal point or comma, unless ambiguous."""
         text = self.rows[row][self.columns.index(column)]
-        plain = re.sub(r"\s", "", text).replace("\u2212", "-")
+        plain = re.sub(r"\s", "", unicodedata.normalize("NFKC", text)).replace("\u2212", "-")
         problem = "which is not a number"
-        if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", plain):
-            problem = "where the comma could mark thousands or decimals; write it without one"
-        elif re.fullmatch(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", plain):
+        if (unsure := THOUSANDS.fullmatch(plain)) and unsure[1] != self._decimal_mark:
+            problem = f"where {unsure[1]!r} could mark thousands or decimals; write it without"
+        elif _NUMBER.fullmatch(plain):
             value = float(plain.replace(",", "."))
             if math.isfinite(value):
                 return value
         raise ValueError(f"In {self.where(row)}, {column!r} is {text!r}, {problem}.")
+
+    @cached_property
+    def _decimal_mark(self) -> str | None:
+        """The mark of the numbers that can be read only one way, if they show one."""
+        sure = (
+            c for r in self.rows for c in r if _NUMBER.fullmatch(c) and not THOUSANDS.fullmatch(c)
+        )
+        marks = {mark for cell in sure for mark in ".," if mark in cell}
+        # Spreadsheets separate with semicolons where the comma marks decimals.
+        return "." if "." in marks or not (marks or self.semicolons) else next(iter(marks), None)
 
 
 def read_table(table: TableLike, kind: str = "table", *, expect: Collection[str] = ()) -> Table:
@@ -93,10 +109,10 @@ def read_table(table: TableLike, kind: str = "table", *, expect: Collection[str]
     if path.suffix.lower() in WORKBOOKS:
         sheets = [rows for rows in _sheets(path, source) if rows]
         named = (rows for rows in sheets if _expected(rows, expect) is not None)
-        rows = next(named, sheets[0] if sheets else [])
+        separator, rows = "", next(named, sheets[0] if sheets else [])
     else:
-        rows = split_text(decode(path.read_bytes(), source), source)[1]
-    return _shape(source, rows[header_index(rows, expect) :])
+        separator, rows = split_text(decode(path.read_bytes(), source), source)
+    return replace(_shape(source, rows[header_index(rows, expect) :]), semicolons=separator == ";")
 
 
 def decode(content: bytes, source: str) -> str:

@@ -5,13 +5,12 @@ from pathlib import Path
 
 import polars as pl
 
-from cytarium._base.tables import Row, decode, header_index, named_columns, split_text
+from cytarium._base.tables import THOUSANDS, Row, decode, header_index, named_columns, split_text
 from cytarium.io.roles import role
 
 _HEAD_BYTES = 1 << 18
 _MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "-"]
 _NUMBER = re.compile(r"[+\u2212-]?(\d[\d.,]*|[.,]\d+)(e[+-]?\d+)?|[+-]?(nan|inf)", re.IGNORECASE)
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
 def scan_text(path: Path) -> tuple[pl.LazyFrame, int]:
@@ -36,26 +35,31 @@ def scan_text(path: Path) -> tuple[pl.LazyFrame, int]:
     )
     cells = {index: pl.col(str(index)).str.strip_chars() for index in (*names, spare)}
     names = {index: name for index, name in names.items() if name}
-    filled = pl.any_horizontal(cells[index] != "" for index in names)
+    filled = pl.any_horizontal(~cells[index].is_in(_MISSING) for index in names)
     raw = raw.filter(filled & cells[min(names)].ne_missing(names[min(names)]))
 
-    def typed(index: int, name: str) -> pl.Expr:
+    columns, wrong = {}, {}
+    for index, name in names.items():
         cell, kind = cells[index], role(name)
         seen = [row[index] for _, row in body if index < len(row) and row[index] not in _MISSING]
         numeric = 2 * sum(_NUMBER.fullmatch(value) is not None for value in seen) > len(seen)
         if not numeric or (kind == "identifier or earlier result" and _are_ids(name, seen)):
-            return pl.when(cell != "").then(cell)
-        cell = pl.when(~cell.is_in(_MISSING)).then(cell)
-        if comma:
-            cell = cell.str.replace(",", ".", literal=True)
+            columns[name] = pl.when(cell != "").then(cell).otherwise(None)
+            continue
+        plain = cell.str.replace(",", ".", literal=True) if comma else cell
         if "\u2212" in head:
-            cell = cell.str.replace("\u2212", "-", literal=True)
-        return cell.cast(pl.Float64 if kind == "time" else pl.Float32)
+            plain = plain.str.replace("\u2212", "-", literal=True)
+        columns[name] = plain.cast(pl.Float64 if kind == "time" else pl.Float32, strict=False)
+        wrong[name] = cell.filter(columns[name].is_null() & ~cell.is_in(_MISSING)).first()
 
-    columns = {name: typed(index, name) for index, name in names.items()}
-    checks = (column.null_count().alias(f"_{n}") for n, column in enumerate(columns.values()))
-    counts = raw.select(pl.len(), (cells[spare] != "").sum(), *checks)
-    events, overlong, *_ = counts.collect(engine="streaming").row(0)
+    checks = raw.select(pl.len(), (cells[spare] != "").sum(), *wrong.values())
+    events, overlong, *examples = checks.collect(engine="streaming").row(0)
+    for name, example in zip(wrong, examples, strict=True):
+        if example is not None:
+            raise ValueError(
+                f"In {source}, the column {name!r} holds {example!r}, which is not a number. "
+                "Correct it, or delete its row."
+            )
     if overlong:
         raise ValueError(
             f"In {source}, {overlong:,} rows have more values than the header has names. Put "
@@ -84,7 +88,7 @@ def _has_decimal_comma(body: list[Row], source: str) -> bool:
     """Tell 1,5 from 1.5 by the numbers in which the mark cannot separate thousands."""
     numbers = [(n, cell) for n, cells in body for cell in cells if _NUMBER.fullmatch(cell)]
     with_comma = [(number, cell) for number, cell in numbers if "," in cell]
-    unsure = all(_THOUSANDS.fullmatch(cell) for _, cell in with_comma)
+    unsure = all(THOUSANDS.fullmatch(cell) for _, cell in with_comma)
     if with_comma and (unsure or any("." in cell for _, cell in numbers)):
         number, cell = with_comma[0]
         raise ValueError(
