@@ -85,6 +85,7 @@ def test_offsets_that_cannot_be_settled_are_both_quoted(fcs):
         ({"keywords": {"$P1G": "high"}}, "not a gain"),
         ({"raw": b"$TOT/1/"}, "both '2' and '1'"),
         ({"header": shift(-1, -1), "text": shift(-1, -1)}, "overlaps TEXT"),
+        ({"start": 500, "keywords": {"$NEXTDATA": 508}}, "run into the next data set"),
         ({"header": (0, 0), "text": (0, 0)}, "where DATA starts"),
     ],
 )

@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import polars as pl
 import pytest
-from fcs_builder import stained
+from fcs_builder import spill, stained
 from numpy.testing import assert_allclose
 from polars.testing import assert_frame_equal
 
@@ -198,6 +198,24 @@ def test_a_csv_of_cells_reads_however_it_was_saved(saved, head, body, encoding, 
 def test_a_broken_csv_of_cells_is_refused(saved, text, message):
     with pytest.raises(ValueError, match=message):
         open_cohort(saved(text))
+
+
+def test_a_partly_transformed_file_is_not_compensated_or_transformed_blindly(fcs, saved):
+    names, values = ["FSC-A", "A=CD3", "B=CD4", "C=CD8", "D=CD19"], light(5)
+    values[:, 1:4] = np.arcsinh(values[:, 1:4] / 150)
+    path = fcs(values, names, keywords=spill(list("ABCD"), np.eye(4) + 0.1))
+    assert_allclose(cy.read_fcs(path).drop("sample"), values, rtol=1e-6)
+    with pytest.raises(ValueError, match="look transformed already, but not 'CD19'"):
+        cy.infer_panel(path)
+    cells = cy.read_fcs(path, panel=saved("marker,transform\nCD3,none\nCD19,arcsinh\n"))
+    assert_allclose(cells["CD19"], np.arcsinh(values[:, 4] / 150), rtol=1e-6)
+
+
+def test_a_folder_of_csv_files_may_hold_its_sheet(saved, tmp_path):
+    for name in "ab":
+        saved("CD3,CD4\n1,200\n300,0\n", f"{name}.csv")
+    cohort, _ = open_cohort(tmp_path, samples=saved("file,group\na.csv,x\nb.csv,y\n"))
+    assert cohort.samples.rows() == [("a", "x"), ("b", "y")]
 
 
 EVENTS = pl.DataFrame(

@@ -69,11 +69,13 @@ def column_names(channels: Sequence[str], markers: Sequence[str]) -> list[str]:
         if (index := marked.pop(channel, None)) is not None:
             names[index] = ""
             plain.append(channels[index])
-    taken, seen = {*marked, *plain}, set()
+    taken, seen = {*marked, *plain}, Counter[str]()
     for index, channel in enumerate(channels):
         if not names[index]:
-            names[index] = unused(channel, taken) if channel in seen else channel
-            seen.add(channel)
+            seen[channel] += 1
+            names[index] = (
+                unused(f"{channel}_{seen[channel]}", taken) if seen[channel] > 1 else channel
+            )
             taken.add(names[index])
     return names
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Literal, TypeAlias, TypeVar
 
 from cytarium._base.checks import listing
+from cytarium._base.names import METAL
 from cytarium.io.codes import WRITER
 from cytarium.io.processed import looks_compensated, looks_transformed
 from cytarium.io.roles import COMPENSATED
@@ -76,7 +77,8 @@ def _done_already(source: Source, matrix: Spillover) -> str:
     # A processed file may have lost some of the matrix's channels.
     known = {*matrix.channels, *matrix.markers}
     names = [c.name for c in source.columns if {c.channel, c.name} & known and c.dtype.is_float()]
-    if names and looks_transformed(source.probe(names, _PROBE_EVENTS), source.keywords):
+    mass = any(map(METAL.search, matrix.channels))
+    if names and looks_transformed(source.probe(names, _PROBE_EVENTS), source.keywords, mass=mass):
         return "the values are transformed already"
     return ""
 

@@ -15,7 +15,7 @@ from cytarium._base.names import METAL, fold, without_metal
 from cytarium.io.cohort import Cohort, Member
 from cytarium.io.fcs import FcsFile
 from cytarium.io.panel import Entry, Panel
-from cytarium.io.processed import looks_transformed
+from cytarium.io.processed import are_small, looks_transformed
 from cytarium.io.roles import PULSE, is_functional, names_a_marker, role
 from cytarium.io.source import Column
 from cytarium.transforms.curves import Arcsinh, Logicle, Transform, estimate_width
@@ -48,10 +48,13 @@ class _Evidence:
     def gather(cls, cohort: Cohort, markers: Sequence[str]) -> Self:
         count = max(_PROBE_EVENTS // len(cohort.files), _PROBE_PER_FILE)
         probes = [f.probe(markers, count) for f in cohort.files]
+        pooled = np.concatenate(probes)
+        technology, why = _technology(cohort.files[0], pooled)
+        enough = min(_PROBE_PER_FILE // 4, max(map(len, probes)))
         verdicts = {
-            file.name: looks_transformed(probe, file.source.keywords) or _is_binned(file, probe)
+            file.name: _is_transformed(file, probe, markers, mass=technology == "mass")
             for file, probe in zip(cohort.files, probes, strict=True)
-            if len(probe) >= min(_PROBE_PER_FILE // 4, max(map(len, probes)))
+            if len(probe) >= enough
         }
         if len(set(verdicts.values())) > 1:
             raise ValueError(
@@ -59,11 +62,10 @@ class _Evidence:
                 f"already, and those of {listing((n for n in verdicts if not verdicts[n]), 4)} "
                 "are not. Use files that were all exported in the same way."
             )
-        pooled = np.concatenate(probes)
         values = {n: v[np.isfinite(v)] for n, v in zip(markers, pooled.T, strict=True)}
         keywords = cohort.files[0].source.keywords
         own = keywords.get("$DATATYPE") == "I" or "macsquant" in keywords.get("$CYT", "").casefold()
-        return cls(*_technology(cohort.files[0], pooled), any(verdicts.values()), own, values)
+        return cls(technology, why, any(verdicts.values()), own, values)
 
     def cofactor(self, column: Column) -> float:
         """Return the usual cofactor, which depends on keywords alone."""
@@ -223,6 +225,17 @@ def _technology(file: Member, values: Floats) -> tuple[Technology, str]:
     if not len(finite) or (np.mean(np.abs(finite) < 5) > 0.2 and np.quantile(finite, 0.01) > -15):
         return "mass", "mass cytometry, by its many values near zero"
     return "conventional", "fluorescence, by the spread of its values"
+
+
+def _is_transformed(file: Member, values: Floats, markers: Sequence[str], *, mass: bool) -> bool:
+    if not looks_transformed(values, file.source.keywords, mass=mass):
+        return _is_binned(file, values)
+    if raw := [name for name, small in zip(markers, are_small(values), strict=True) if not small]:
+        raise ValueError(
+            f"In {file.path}, most markers look transformed already, but not {listing(raw)}. Give "
+            "a panel that leaves those out, or that has the transform none for the others."
+        )
+    return True
 
 
 def _is_binned(file: Member, values: Floats) -> bool:

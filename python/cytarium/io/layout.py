@@ -77,6 +77,8 @@ def read_layout(
     text_end = text.span[1] - text.lends_last_byte
     if need and (first < text.span[0] < first + need or text.span[0] <= first <= text_end):
         raise FcsError(f"DATA, from byte {first:,}, overlaps TEXT, which ends at {text.span[1]:,}")
+    if first < text.integer("$NEXTDATA", 0) < first + need:
+        raise FcsError("its events run into the next data set")
     surplus = _length(span) - need
     if need and surplus:
         file.seek(text.base + first + need)

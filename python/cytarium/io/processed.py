@@ -8,16 +8,31 @@ from numpy.typing import NDArray
 
 from cytarium.transforms import Spillover
 
-# No arcsinh or logicle of a measurement reaches this; some marker of every raw file does.
+# No arcsinh or logicle of a measurement reaches this.
 _TRANSFORMED_TOP = 15.0
 _FEWEST_EVENTS, _FEWEST_BRIGHT = 20, 40
 
 
-def looks_transformed(values: NDArray[Any], keywords: Mapping[str, str]) -> bool:
-    """Whether `values` (events x markers) are on a logarithm-like scale."""
+def are_small(values: NDArray[Any]) -> NDArray[np.bool_]:
+    """Return, for each column, whether it stays within the range of transformed values."""
+    return np.asarray((np.abs(values) >= _TRANSFORMED_TOP).sum(axis=0) <= len(values) // 1000)
+
+
+def looks_transformed(
+    values: NDArray[Any], keywords: Mapping[str, str], *, mass: bool = False
+) -> bool:
+    """Whether `values` (events x markers), or most of its columns, are on a log-like scale.
+
+    People often transform only the channels that they use. Raw light is hardly ever that small,
+    but the ion counts of a dim marker are, so `mass` asks for more such columns.
+    """
     values = values[np.isfinite(values).all(axis=1)]
-    if not values.size or np.quantile(np.abs(values), 0.999, axis=0).max() >= _TRANSFORMED_TOP:
+    small = are_small(values)
+    varied = small & (values != values[:1]).any(axis=0)
+    most = varied.sum() >= max(3, len(small) * (0.8 if mass else 0.5))
+    if not values.size or not (small.all() or most):
         return False
+    values = values[:, small]
     if keywords.get("TRANSFORMATION", "").casefold() == "custom":  # flowCore's mark
         return True
     # A MACSQuant's scale ends at 1000, so that a dim sample is that small as it stands.

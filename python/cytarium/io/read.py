@@ -1,6 +1,8 @@
 """Opening, reading and scanning files."""
 
+import os
 from dataclasses import replace
+from pathlib import Path
 from typing import Literal, TypeAlias
 
 import polars as pl
@@ -100,6 +102,13 @@ def open_cohort(
         _choice(compensate) if compensate is not None else given.compensate if given else "auto"
     )
     files = find_files(paths, FCS_SUFFIXES, PARQUET_SUFFIXES, TEXT_SUFFIXES)
+    # A folder of CSV files often holds the sheet and the panel too.
+    tables = {
+        Path(t).expanduser().resolve()
+        for t in (samples, panel, compensate)
+        if isinstance(t, str | os.PathLike)
+    }
+    files = [file for file in files if file.resolve() not in tables] or files
     sources: list[Source] = []
     with progress("Opening files", len(files)) as advance:
         for path in files:

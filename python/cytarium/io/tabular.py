@@ -39,6 +39,8 @@ class TableFile(Source):
         pairs = [[*re.split(r"\s*::\s*", name, maxsplit=1), ""][:2] for name in schema]
         channels, markers = zip(*pairs, strict=True)
         names = column_names(channels, markers)
+        if "sample" not in names and "Sample" in names:
+            names[names.index("Sample")] = "sample"
         frame = frame.rename(dict(zip(schema, names, strict=True)))
         columns = tuple(map(Column, names, schema.dtypes(), channels, markers))
         opened = cls(location, events, columns, {}, (), frame)
