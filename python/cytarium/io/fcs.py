@@ -162,7 +162,8 @@ class FcsFile(Source):
             stored = [np.empty(len(part), self._storage(index)) for index in limits]
             self._decode(start + at, list(limits), ([], []), stored, scaled=False)
             for values, (floor, ceiling) in zip(stored, limits.values(), strict=True):
-                part |= (values <= floor) | (values >= ceiling)
+                with np.errstate(invalid="ignore"):  # Signalling NaNs
+                    part |= (values <= floor) | (values >= ceiling)
         return flags
 
     def _decode(

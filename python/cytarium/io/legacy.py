@@ -47,7 +47,8 @@ def stored_values(
         if channel.datatype == "I":
             out[:] = whole & np.uint64(channel.mask)
         else:
-            out[:] = whole.astype(f"u{channel.bits // 8}").view(f"f{channel.bits // 8}")
+            with np.errstate(invalid="ignore"):  # Signalling NaNs
+                out[:] = whole.astype(f"u{channel.bits // 8}").view(f"f{channel.bits // 8}")
     return values
 
 
