@@ -37,3 +37,19 @@ def flowsom_rs_codes(cells, side):
     steps = np.abs(grid[:, None] - grid).max(axis=2)
     radii = (np.quantile(steps, 0.67), 0.0)
     return lambda: flowsom_rs.train_batch_som(cells, start, steps, radii, 10, cy.threads())[0]
+
+
+def flowutils_logicle(cells):
+    """Apply FlowUtils' logicle to every column."""
+    from flowutils import transforms
+
+    cells = cells.astype(np.float64)
+    return lambda: transforms.logicle(cells, list(range(cells.shape[1])))
+
+
+def flowutils_compensate(cells, matrix):
+    """Compensate with FlowUtils."""
+    from flowutils import compensate
+
+    cells = cells.astype(np.float64)
+    return lambda: compensate.compensate(cells, matrix)
