@@ -13,11 +13,11 @@ import numpy as np
 from cytarium._base.cells import Floats
 from cytarium._base.progress import progress
 from cytarium.mondrian.chains import Forest
-from cytarium.mondrian.fitting import FIT_CELLS, Sample, fit_gates
+from cytarium.mondrian.fitting import fit_gates
 from cytarium.mondrian.gates import Gates
 from cytarium.mondrian.grid import BINS, Bins, Doubles, Grid, histograms
-from cytarium.mondrian.knobs import K
 from cytarium.mondrian.registration import Template
+from cytarium.mondrian.sample import FIT_CELLS, Sample
 from cytarium.mondrian.settings import Settings
 from cytarium.mondrian.summary import MapTree, following, map_tree
 from cytarium.mondrian.table import Signs
@@ -98,15 +98,13 @@ def fit_cohort(
     aligned = [(part.values - offsets[i]) / gains[i] for i, part in enumerate(parts)]
     pooled = Sample(np.concatenate(aligned, dtype=np.float32), known)
     gates = fit_gates(pooled, signs, limits, settings)
-    for _ in range(K.refits):
-        aligned = [
-            _settled(part.thinned(_SAMPLE_CELLS), gates, offsets[i], gains[i]).aligned(
-                part.values, gates
-            )
-            for i, part in enumerate(parts)
-        ]
-        pooled = Sample(np.concatenate(aligned), known)
-        gates = fit_gates(pooled, signs, limits, settings)
+    # The types now show what the histograms alone could not, so align again and refit.
+    aligned = [
+        _settled(part.thinned(_SAMPLE_CELLS), gates, *drift).aligned(part.values, gates)
+        for part, *drift in zip(parts, offsets, gains, strict=True)
+    ]
+    pooled = Sample(np.concatenate(aligned), known)
+    gates = fit_gates(pooled, signs, limits, settings)
     tree = map_tree(gates, pooled, settings)
 
     centres = np.r_[gates.forest.cuts, tree.forest.cuts].astype(np.float64)
@@ -143,7 +141,7 @@ def _settled(sample: Sample, shared: Gates, offsets: Doubles, gains: Doubles) ->
     scatter = np.linalg.inv(emissions.whitening.astype(np.float64))
     variances = (scatter**2).sum(axis=2) / emissions.degrees
     move = np.zeros((len(gains), 2))
-    for _ in range(K.settle):
+    for _ in range(3):
         shares = member.gates(shared).probabilities(columns)
         sizes, means, _ = emissions.moments(member.grid.binned(sample.values), shares)
         weights = sizes[:, None] / (variances + _BIOLOGY**2 * sizes[:, None])

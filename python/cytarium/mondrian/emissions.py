@@ -8,8 +8,11 @@ import numpy as np
 from cytarium import _core
 from cytarium._base.cells import Floats
 from cytarium.mondrian.grid import BINS, Bins, Doubles
-from cytarium.mondrian.knobs import K
 from cytarium.mondrian.table import Signs
+
+# A scatter matrix is blended with the typical variances: by this many cells' worth, and then by
+# this part. The floor, in squared bins, keeps a pile of cells at zero from making it a spike.
+_BALLAST, _SHRINK, _FLOOR = 10, 0.12, 36.0
 
 
 @dataclass(frozen=True)
@@ -27,11 +30,12 @@ class Emissions:
     degrees: float
     """The Student-t's degrees of freedom."""
     temper: float
-    """The power that densities and weights are raised to."""
+    """The power that densities and sizes are raised to."""
     anchor: float
-    slack: float
     strictness: float
-    steepness: float
+    distrust: float
+    slack: float = 0.01
+    steepness: float = 7.0
 
     @property
     def power(self) -> float:
@@ -45,26 +49,35 @@ class Emissions:
         offsets[present] = self.temper * (np.log(self.sizes[present]) + volumes)
         return offsets
 
+    @property
+    def sparse(self) -> float:
+        """The score that few of the training cells fall below."""
+        if not (present := self.sizes > 0).any():
+            return 0.0
+        markers, weights = self.means.shape[1], self.sizes[present]
+        scores = self.offsets[present] - self.power * np.log1p(markers / self.degrees)
+        typical = np.average(scores, weights=weights)
+        variance = (
+            np.average((scores - typical) ** 2, weights=weights) + self.temper**2 * markers / 2
+        )
+        return float(typical - 3 * np.sqrt(variance))
+
     @classmethod
     def blank(
-        cls, signs: Signs, ramps: Floats, tolerances: Floats, sharing: Floats, degrees: float
+        cls,
+        signs: Signs,
+        ramps: Floats,
+        tolerances: Floats,
+        sharing: Floats,
+        degrees: float,
+        **weights: float,
     ) -> Self:
         """Return one wide density for all rows, which leaves it to the votes and the signs."""
         rows, markers = signs.shape
+        means = np.full(signs.shape, BINS / 2, np.float32)
+        whitening = np.tile(np.eye(markers, dtype=np.float32) * 1e-6, (rows, 1, 1))
         return cls(
-            means=np.full(signs.shape, BINS / 2, np.float32),
-            whitening=np.tile(np.eye(markers, dtype=np.float32) * 1e-6, (rows, 1, 1)),
-            sizes=np.ones(rows),
-            signs=signs,
-            ramps=ramps,
-            tolerances=tolerances,
-            sharing=sharing,
-            degrees=degrees,
-            temper=K.temper,
-            anchor=K.anchor,
-            slack=K.slack,
-            strictness=K.strict,
-            steepness=K.steep,
+            means, whitening, np.ones(rows), signs, ramps, tolerances, sharing, degrees, **weights
         )
 
     def moments(self, bins: Bins, shares: Floats) -> tuple[Doubles, Doubles, Doubles]:
@@ -77,11 +90,10 @@ class Emissions:
     def refitted(self, bins: Bins, shares: Floats, sizes: Doubles) -> Self:
         """Return the emissions after one maximization step."""
         _, means, scatters = self.moments(bins, shares)
-        # A small row borrows the typical variances, so that it cannot collapse on a few cells.
         weights = np.sqrt(sizes) + 1e-9
         typical = np.diag(np.average(scatters.diagonal(0, 1, 2), axis=0, weights=weights))
-        own = (sizes / (sizes + K.ballast))[:, None, None] * (1 - K.shrink)
-        scatters = own * scatters + (1 - own) * typical + K.efloor * np.eye(len(typical))
+        own = (sizes / (sizes + _BALLAST))[:, None, None] * (1 - _SHRINK)
+        scatters = own * scatters + (1 - own) * typical + _FLOOR * np.eye(len(typical))
         whitening = np.tril(np.linalg.inv(np.linalg.cholesky(scatters * self.degrees)))
         return replace(
             self,

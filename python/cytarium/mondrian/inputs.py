@@ -11,7 +11,7 @@ from cytarium._base.cells import Data, Frame
 from cytarium._base.checks import closest, listing, require_columns
 from cytarium._base.sampling import choose, choose_per_group, count_cells, group_sizes, pieces, take
 from cytarium.mondrian.cohort import MAX_SAMPLES
-from cytarium.mondrian.fitting import FIT_CELLS, Sample
+from cytarium.mondrian.sample import FIT_CELLS, Sample
 from cytarium.mondrian.table import MarkerTable
 
 Rows: TypeAlias = slice | NDArray[np.integer]

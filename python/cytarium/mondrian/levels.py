@@ -1,14 +1,14 @@
 """What "low" and "high" mean for each marker in this data, and how far a value contradicts them."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cytarium._base.cells import Floats
-from cytarium.mondrian.grid import BINS, Doubles
-from cytarium.mondrian.knobs import K
+from cytarium.mondrian.grid import BINS, PLACES, Doubles, Grid
 from cytarium.mondrian.populations import Populations
 from cytarium.mondrian.table import Signs
 
@@ -18,6 +18,17 @@ CLEAR = 0.6
 _LOW, _HIGH = 0, 1
 # A ramp out here never starts.
 _NEVER = 1e9
+# A population's reach is two standard deviations, and at least this many bins.
+_LEAST_REACH = 4
+# A lenient ramp starts this many reaches from the opposite level. Positive cells are often dim.
+_INTO_HIGH, _INTO_LOW = 1.25, 0.5
+# The ends of a strict ramp, from the opposite level: in gaps between levels, or else in reaches.
+_STRICT, _FLAT = np.array([0.6, 0.15]), (1.3, 0.2)
+# The ends, in reaches, of both ramps on a marker that is nothing but noise.
+_NOISE = (2.2, 1.5)
+# The lead that one sign needs to say what a marker's only level is.
+_DECIDED = 0.2
+_FEW = 0.002
 
 
 @dataclass(frozen=True)
@@ -37,6 +48,23 @@ class Ramps:
         low, high = self.against(places)
         return np.asarray(low @ (signs < 0).T + high @ (signs > 0).T)
 
+    @classmethod
+    def halving(cls, counts: NDArray[np.int64]) -> Self:
+        """Return ramps for one marker that part a histogram where its sides differ the most."""
+        weights = counts.astype(np.float64) + 1e-9
+        upper = _upper_group(PLACES, weights)
+        low, high = (np.average(PLACES, weights=weights * side) for side in (~upper, upper))
+        return cls(np.array([[[(low + high) / 2, high]], [[(low + high) / 2, low]]], np.float32))
+
+    def thresholds(self) -> Floats:
+        """Return the place that parts low from high on each marker, or NaN if it has no levels."""
+        middles = self.ends.mean(axis=2)
+        inside = (middles >= 0) & (middles < BINS)
+        total = np.where(inside, middles, 0).sum(axis=0)
+        return np.asarray(
+            np.where(inside.any(axis=0), total / np.maximum(inside.sum(axis=0), 1), np.nan)
+        )
+
     def entries(self, place: NDArray[Any], signs: Signs) -> Floats:
         """Return how far one cell contradicts each entry of the table."""
         low, high = self.against(place[None])
@@ -53,50 +81,89 @@ class Levels:
     """For populations: a contradiction starts about halfway between the levels."""
 
     @classmethod
-    def of(cls, populations: Populations, signs: Signs) -> Self:
-        """Find each marker's levels among the medians of the populations."""
-        medians, sizes = populations.quantiles(0.5), populations.sizes
-        # How far each population reaches below and above its median: two standard deviations.
+    def of(cls, populations: Populations, signs: Signs, grid: Grid) -> Self:
+        """Find each marker's levels among the medians of the populations.
+
+        A first guess at the levels says which rows each population fits. One that its row calls
+        low, such as a mode within the noise, then has little say in the high level.
+        """
+        medians, weights = populations.quantiles(0.5), np.sqrt(populations.sizes)
         tails = np.stack([populations.quantiles(0.023), populations.quantiles(0.977)])
-        below, above = np.maximum(np.abs(tails - medians), K.minreach).transpose(0, 2, 1)
-        weights = sizes**K.wp
-        lenient = np.empty((2, signs.shape[1], 2), np.float32)
+        reaches = np.maximum(np.abs(tails - medians), _LEAST_REACH)
+        guess, _ = cls._between(medians, reaches, weights, np.ones_like(medians, float))
+        costs = guess.strict.count(medians, signs)
+        # Of rows that fit alike, the one that says more is the likelier.
+        fits = (costs <= costs.min(axis=1, keepdims=True) + 0.25) * 2.0 ** np.abs(signs).sum(axis=1)
+        fits /= fits.sum(axis=1, keepdims=True)
+        backing = fits @ (signs >= 0) + 0.01
+        # A few bright cells that no row asks for must not make the types' own look low.
+        few = populations.sizes < _FEW * populations.sizes.sum()
+        backing[np.outer(few, (signs > 0).any(axis=0)) & (fits @ (signs > 0) < 0.01)] = 0
+        levels, flat = cls._between(medians, reaches, weights, backing)
+
+        # A marker with one level is low or high there as the rows that fit the populations say.
+        implied = np.where(signs == 0, -np.sign(signs.max(axis=0) + signs.min(axis=0)), signs)
+        shares = np.average(fits, axis=0, weights=weights)
+        leanings = (shares @ implied) / np.maximum(shares @ np.abs(implied), 0.1)
+        known = np.delete(grid.value(levels.lenient.ends[::-1, :, 1]), flat, axis=1)
+        for marker in flat:
+            counts, leaning = populations.counts[:, marker], leanings[marker]
+            level, noise = _median(medians[:, marker], weights), _is_noise(counts)
+            if abs(leaning) <= _DECIDED and not noise:
+                continue
+            if abs(leaning) <= _DECIDED:
+                # The rows disagree, so it is low unless it lies where the other markers are high.
+                leaning = grid.value(level, marker) - known.mean() if known.size else -1
+            other, away = (_HIGH, 1) if leaning <= 0 else (_LOW, -1)
+            reach = away * _median(reaches[other, :, marker], weights)
+            # The level's own sign is contradicted only beyond all the training cells.
+            edge = max(BINS, level + 3 * reach) if away > 0 else min(0, level + 3 * reach)
+            for ramps, ends in ((levels.lenient, (_INTO_LOW, 0)), (levels.strict, _FLAT)):
+                ramps.ends[other, marker] = level + reach * np.array(_NOISE if noise else ends)
+                ramps.ends[1 - other, marker] = edge, edge + reach
+        return levels
+
+    def within(self, bounds: Sequence[tuple[int, int]]) -> Self:
+        """Return levels by which no value contradicts a sign that all allowed cuts agree with."""
+        lowest, highest = np.transpose(bounds)
+
+        def moved(ramps: Ramps) -> Ramps:
+            starts = ramps.ends[..., 0]
+            moves = [np.maximum(lowest - starts[_LOW], 0), np.minimum(highest - starts[_HIGH], 0)]
+            return Ramps(np.asarray(ramps.ends + np.array(moves)[..., None], np.float32))
+
+        return replace(self, lenient=moved(self.lenient), strict=moved(self.strict))
+
+    @classmethod
+    def _between(
+        cls,
+        medians: NDArray[np.intp],
+        reaches: NDArray[np.intp],
+        weights: Doubles,
+        backing: Doubles,
+    ) -> tuple[Self, list[int]]:
+        """Return the ramps of the markers that have two levels, and the markers that have one.
+
+        `reaches` says how far each population goes below and above its median, and `backing` how
+        much it counts toward a high level.
+        """
+        lenient = np.empty((2, medians.shape[1], 2), np.float32)
         lenient[_LOW], lenient[_HIGH] = (_NEVER, 2 * _NEVER), (-_NEVER, -2 * _NEVER)
         strict, flat = lenient.copy(), []
         for marker, places in enumerate(medians.T):
+            (below, above), say = reaches[..., marker], weights * backing[:, marker]
             upper = _upper_group(places, weights)
-            low, up = (_median(x[~upper], weights[~upper]) for x in (places, above[marker]))
-            upper &= places - low > (up + below[marker]) / 2
+            low, up = (_median(x[~upper], weights[~upper]) for x in (places, above))
+            upper &= (places - low > (up + below) / 2) & (say > 0)
             if not upper.any():
                 flat.append(marker)
                 continue
-            high, down = (_median(x[upper], weights[upper]) for x in (places, below[marker]))
+            high, down = (_median(x[upper], say[upper]) for x in (places, below))
             gap = high - low
-            lenient[_LOW, marker] = high - min(K.reachm * down, K.half * gap), high
-            lenient[_HIGH, marker] = low + min(K.reach * up, K.half * gap), low
-            strict[_LOW, marker] = high - K.s0 * gap, high - K.s1 * gap
-            strict[_HIGH, marker] = low + K.s0 * gap, low + K.s1 * gap
-
-        # A marker with one level is low or high there as the rows that fit most cells say.
-        costs = Ramps(strict).count(medians, signs)
-        # Of rows that fit alike, the one that says more is the likelier.
-        fitting = (costs <= costs.min(axis=1, keepdims=True) + 0.25) * 2.0 ** np.abs(signs).sum(
-            axis=1
-        )
-        shares = sizes @ (fitting / fitting.sum(axis=1, keepdims=True)) / sizes.sum()
-        lone = np.sign(signs.max(axis=0) + signs.min(axis=0))
-        leaning = shares @ np.where(signs == 0, -lone, signs)
-        for marker in flat:
-            if abs(leaning[marker]) > K.lean:
-                other, away = (_HIGH, 1) if leaning[marker] < 0 else (_LOW, -1)
-                level = _median(medians[:, marker], weights)
-                reach = away * _median((above if away > 0 else below)[marker], weights)
-                lenient[other, marker] = level + K.reach * reach, level
-                strict[other, marker] = level + K.f0 * reach, level + K.f1 * reach
-                # The level's own sign is contradicted only beyond all the training cells.
-                edge = max(BINS, level + 3 * reach) if away > 0 else min(0, level + 3 * reach)
-                lenient[1 - other, marker] = strict[1 - other, marker] = edge, edge + reach
-        return cls(Ramps(lenient), Ramps(strict))
+            lenient[_LOW, marker] = high - min(_INTO_HIGH * down, gap / 2), high
+            lenient[_HIGH, marker] = low + min(_INTO_LOW * up, gap / 2), low
+            strict[_LOW, marker], strict[_HIGH, marker] = high - gap * _STRICT, low + gap * _STRICT
+        return cls(Ramps(lenient), Ramps(strict)), flat
 
 
 def _upper_group(places: NDArray[np.intp], weights: Doubles) -> NDArray[np.bool_]:
@@ -104,8 +171,19 @@ def _upper_group(places: NDArray[np.intp], weights: Doubles) -> NDArray[np.bool_
     mass = np.bincount(places, weights, BINS).cumsum()
     moment = np.bincount(places, weights * places, BINS).cumsum()
     between = (moment[-1] * mass - moment * mass[-1]) ** 2 / (mass * (mass[-1] - mass) + 1e-9)
-    return np.asarray(places > max(between.argmax(), places.min()))
+    return np.asarray(places > max(between[:-1].argmax(), places.min()))
 
 
 def _median(values: NDArray[Any], weights: Doubles) -> float:
     return float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
+
+
+def _is_noise(counts: NDArray[np.int64]) -> bool:
+    """Whether a marker is symmetric and peaked in each population (row), and so hides no other."""
+    sizes = counts.sum(axis=1)
+    shares = counts / sizes[:, None]
+    offsets = PLACES - (shares @ PLACES)[:, None]
+    second, third, fourth = ((shares * offsets**power).sum(axis=1) for power in (2, 3, 4))
+    second = np.maximum(second, 1e-9)
+    oddness = third**2 / second**3 + np.minimum(fourth / second**2 - 3, 0) ** 2 / 4 * (second > 1)
+    return bool(sizes.sum() >= 200 and (oddness < np.maximum(0.02, 60 / sizes)).all())

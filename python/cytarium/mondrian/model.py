@@ -21,7 +21,7 @@ from cytarium.mondrian import state as parts
 from cytarium.mondrian.advice import Advice, advise
 from cytarium.mondrian.chains import Forest
 from cytarium.mondrian.cohort import Cohort, fit_cohort
-from cytarium.mondrian.fitting import FIT_CELLS, fit_gates
+from cytarium.mondrian.fitting import fit_gates
 from cytarium.mondrian.gates import Gates
 from cytarium.mondrian.grid import Pins, read_limits
 from cytarium.mondrian.inputs import (
@@ -34,6 +34,7 @@ from cytarium.mondrian.inputs import (
 from cytarium.mondrian.joining import agreement
 from cytarium.mondrian.predicting import Predictor
 from cytarium.mondrian.proportions import proportions
+from cytarium.mondrian.sample import FIT_CELLS
 from cytarium.mondrian.settings import Settings
 from cytarium.mondrian.summary import MapTree, map_tree
 from cytarium.mondrian.table import MarkerTable, TableWarning, nesting, read_marker_table

@@ -10,12 +10,15 @@ import numpy as np
 from cytarium._base.checks import one_of, real, valid_seed, whole
 from cytarium.mondrian.chains import CutLaw, Leaves, Sampler, TreeLaw
 from cytarium.mondrian.grid import BINS, Doubles, Grid
-from cytarium.mondrian.knobs import K
 
 MAX_CHAINS = 250
 
-# A Student-t with this many degrees of freedom is as good as Gaussian.
-_GAUSSIAN = 1000.0
+# Degrees of freedom. With the second, a Student-t is as good as Gaussian.
+_STUDENT, _GAUSSIAN = 8.0, 1000.0
+# What a column's weight is multiplied by for each blank among both signs, and for a lone -1.
+_PER_BLANK, _LONE_LOW = 0.3, 0.05
+# The variance that is added to every leaf's, in squared bins.
+_FLOOR = 5.0
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ class Settings:
     @property
     def degrees(self) -> float:
         """The degrees of freedom of the emission densities."""
-        return K.degrees if self.emission == "student" else _GAUSSIAN
+        return _STUDENT if self.emission == "student" else _GAUSSIAN
 
     def stream(self, *step: int) -> int:
         """Return a seed of its own for a step of the fit."""
@@ -69,12 +72,12 @@ class Settings:
         if self.method == "paper":
             return TreeLaw(BINS / grid.scale, lifetime, (both, one, one), 1, decisive=False)
         # A blank more often stands for low than for high, so a lone -1 is a weak reason to cut.
-        gamma = both, one, one * K.minus
-        return TreeLaw(np.ones_like(grid.scale), lifetime, gamma, K.blank, decisive=True)
+        gamma = both, one, one * _LONE_LOW
+        return TreeLaw(np.ones_like(grid.scale), lifetime, gamma, _PER_BLANK, decisive=True)
 
     def sampler(self, grid: Grid, limits: Doubles) -> Sampler:
         paper = self.method == "paper"
-        leaves = Leaves(full=paper or K.full, weighted=not paper, floor=1.0 if paper else K.floor)
+        leaves = Leaves(full=paper, weighted=not paper, floor=1.0 if paper else _FLOOR)
         return Sampler(CutLaw(self.phi, grid.bounds(limits)), leaves)
 
 

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from cytarium._base.cells import Floats
 from cytarium.mondrian.chains import Forest, Sampler, Training
-from cytarium.mondrian.fitting import Sample, chances
 from cytarium.mondrian.gates import Gates
 from cytarium.mondrian.grid import PLACES, Bins, Doubles, histograms
+from cytarium.mondrian.sample import Sample, chances
 from cytarium.mondrian.settings import Settings
 
 _CELLS = 8000

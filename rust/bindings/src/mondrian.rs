@@ -75,6 +75,8 @@ pub mod mondrian {
         strictness: f32,
         tolerances: PyReadonlyArray1<'py, f32>,
         steepness: f32,
+        sparse: f32,
+        distrust: f32,
     }
 
     impl From<Emissions<'_>> for core::Emissions {
@@ -92,6 +94,8 @@ pub mod mondrian {
                 strictness: given.strictness,
                 tolerances: given.tolerances.as_array().to_owned(),
                 steepness: given.steepness,
+                sparse: given.sparse,
+                distrust: given.distrust,
             }
         }
     }

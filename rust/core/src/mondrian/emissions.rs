@@ -35,6 +35,10 @@ pub struct Emissions {
     pub strictness: f32,
     pub tolerances: Array1<f32>,
     pub steepness: f32,
+    /// A cell whose best score is well under `sparse` is like few others, and all its
+    /// probabilities are divided by as much as `1 + distrust`.
+    pub sparse: f32,
+    pub distrust: f32,
 }
 
 impl Emissions {
@@ -104,6 +108,9 @@ impl Emissions {
                 scores[i] = exp(scores[i] - top[i]);
                 total[i] += scores[i];
             }
+        }
+        for i in 0..BLOCK {
+            total[i] *= 1.0 + self.distrust / (1.0 + exp(top[i] - self.sparse));
         }
         for (row, scores) in block.probabilities.iter_mut().enumerate() {
             let (against, slope) = (

@@ -1,0 +1,133 @@
+"""What the refined method learns about the cells before it draws a tree, and tells the chains."""
+
+from dataclasses import dataclass
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cytarium._base.cells import Floats
+from cytarium.mondrian.chains import Training
+from cytarium.mondrian.grid import Bins, Doubles, Grid
+from cytarium.mondrian.levels import CLEAR, Levels, Ramps
+from cytarium.mondrian.populations import Populations, smoothers
+from cytarium.mondrian.review import review
+from cytarium.mondrian.sample import Sample, chances
+from cytarium.mondrian.table import Signs
+
+ENOUGH_LABELS = 20
+"""A type's labelled cells gain no more say in all, once there are this many."""
+
+# The cells that are kept, and that each chain takes of those. A cell's chance goes as the size of
+# its population to these powers, so that small populations are well represented.
+_KEPT, _KEPT_POWER = 40_000, -0.6
+_CHAIN, _CHAIN_POWER = 25_000, -0.3
+# A cell fits a row well under the first strict count, and well enough under the second lenient one.
+_FITS_WELL, _FITS = 0.05, 0.5
+_MOST_UNEASE = 2.0
+# What a cell in a leaf gains or loses, in log likelihood: for its label, for each unit of unease,
+# and for the wrong half of a split population, if the split is not forced and if it is.
+_TRUST, _UNEASE, _HALF, _FORCED_HALF = 150.0, 0.2, 0.25, 6.0
+_SMALL = 0.03
+
+
+class Split(NamedTuple):
+    """A population that the `rows` share, and the ramps that halve it on one marker."""
+
+    population: int
+    marker: int
+    rows: NDArray[np.bool_]
+    halves: Ramps
+    forced: bool
+    """Whether the marker's own levels cannot tell the halves apart."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A weighted sample of the cells, in which small populations are whole."""
+
+    sample: Sample
+    bins: Bins
+    weights: Floats
+    """How many training cells each stands for."""
+    population: NDArray[np.intp]
+    stranger: NDArray[np.intp]
+    """Each cell's row among the strangers', or -1."""
+    populations: Populations
+    levels: Levels
+    signs: Signs
+    """The table without the entries that were set aside."""
+    strangers: Signs
+    unease: Floats
+    """For each population and type: how many more signs it contradicts than the type's best."""
+
+    @classmethod
+    def of(cls, sample: Sample, table: Signs, grid: Grid, limits: Doubles, seed: int) -> Self:
+        bins = grid.binned(sample.values)
+        populations = Populations.find(bins, smoothers(sample.values, grid))
+        levels = Levels.of(populations, table, grid).within(grid.bounds(limits))
+        signs, strangers, stranger = review(table, bins, sample.known, populations, levels)
+        costs = levels.strict.count(populations.quantiles(0.5), signs)
+
+        chance = chances(populations.sizes[populations.of_cell] ** _KEPT_POWER, _KEPT)
+        chance[sample.known >= 0] = 1
+        kept = np.random.default_rng(seed).random(len(bins)) < chance
+        population = populations.of_cell[kept]
+        # A rare type may hide in a stranger's fringe, with no valley to show it.
+        fits = levels.strict.count(bins[kept], signs).min(axis=1) < _FITS_WELL
+        return cls(
+            Sample(sample.values[kept], sample.known[kept]),
+            bins[kept],
+            np.reciprocal(chance[kept]),
+            population,
+            np.where(fits, -1, stranger[population]),
+            populations,
+            levels,
+            signs,
+            strangers,
+            np.minimum(costs - costs.min(axis=0), _MOST_UNEASE),
+        )
+
+    def splits(self) -> Iterator[Split]:
+        """Yield the populations that rows must share out among them, with no valley to go by.
+
+        Such rows fit it best of all populations, and differ only where it is neither low nor high.
+        """
+        populations, thresholds = self.populations, self.levels.strict.thresholds()
+        between = self.levels.lenient.against(populations.quantiles(0.5)).max(axis=0) < CLEAR / 2
+        for population, sharers in enumerate(self.unease < CLEAR / 2):
+            rows = self.signs[sharers]
+            opposed = (rows[:, None] * rows < 0).reshape(-1, rows.shape[1])
+            markers = opposed[(opposed <= between[population]).all(axis=1)].any(axis=0)
+            small = populations.sizes[population] < _SMALL * populations.sizes.sum()
+            for marker in np.flatnonzero(markers).tolist():
+                halves = Ramps.halving(populations.counts[population, marker])
+                high, low = halves.ends[:, 0, 1]
+                # In a large population, a dim half is likelier to be the tail of an absent type's
+                # neighbour than the type.
+                dim = small and not low < thresholds[marker] < high
+                forced = bool(dim or np.isnan(thresholds[marker]))
+                yield Split(population, marker, sharers & (self.signs[:, marker] != 0), halves, forced)
+
+    def training(self) -> Training:
+        """Return the cells for the chains: those that fit some row, and the labelled ones."""
+        affinity = -_UNEASE * self.unease[self.population]
+        # The leaves alone would often rather not split a population that has no valley.
+        for population, marker, _, halves, forced in self.splits():
+            members = np.flatnonzero(self.population == population)
+            wrong = halves.count(self.bins[members, marker, None], self.signs[:, [marker]])
+            affinity[members] -= wrong * (_FORCED_HALF if forced else _HALF)
+
+        labelled = np.flatnonzero(self.sample.known >= 0)
+        known = self.sample.known[labelled]
+        affinity[labelled] = 0
+        affinity[labelled, known] = _TRUST * np.minimum(
+            1, ENOUGH_LABELS / np.bincount(known)[known]
+        )
+
+        fits = self.levels.lenient.count(self.bins, self.signs).min(axis=1) < _FITS
+        weights = self.weights * self.populations.sizes[self.population] ** _CHAIN_POWER
+        chance = chances(weights * (fits & (self.stranger < 0)), _CHAIN)
+        chance[labelled] = 1
+        return Training(self.bins, chance, affinity)
