@@ -5,6 +5,7 @@ mod errors;
 mod events;
 mod gpu;
 mod mondrian;
+mod nodes;
 mod runtime;
 mod som;
 mod summary;
@@ -21,6 +22,8 @@ mod _core {
     use crate::gpu::gpu;
     #[pymodule_export]
     use crate::mondrian::mondrian;
+    #[pymodule_export]
+    use crate::nodes::nodes;
     #[pymodule_export]
     use crate::runtime::{set_threads, threads};
     #[pymodule_export]

@@ -9,6 +9,7 @@ pub mod embed;
 mod error;
 pub mod events;
 pub mod mondrian;
+pub mod nodes;
 mod random;
 pub mod simd;
 pub mod som;

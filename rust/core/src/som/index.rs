@@ -145,7 +145,7 @@ pub(crate) fn squared_distance(a: &[f32], b: &[f32]) -> f32 {
     sums.into_iter().chain(rest).sum()
 }
 
-fn unit(codes: ArrayView2<f32>, weights: &[f32]) -> f32 {
+pub(crate) fn unit(codes: ArrayView2<f32>, weights: &[f32]) -> f32 {
     let spreads = codes
         .columns()
         .into_iter()

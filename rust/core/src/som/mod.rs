@@ -13,5 +13,6 @@ pub use neighbours::k_nearest;
 pub use relocate::relocate;
 pub use train::{accumulate, smooth};
 
+pub(crate) use index::{squared_distance, unit};
 pub(crate) use neighbours::{Neighbours, Selector};
 pub(crate) use tile::{TILE, Tile, block_size};
