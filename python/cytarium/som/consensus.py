@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cytarium._base.progress import progress
+from cytarium.som.hierarchy import cut
 
 MAX_NODES = 64 * 64
 
@@ -38,16 +39,3 @@ def _average_linkage(distances: NDArray[np.floating], k: int) -> NDArray[np.intp
     from scipy.cluster.hierarchy import linkage
 
     return cut(linkage(distances, "average")[:, :2].astype(np.intp), k)
-
-
-def cut(merges: NDArray[np.integer], k: int) -> NDArray[np.intp]:
-    """Return each leaf's group after all but the last `k - 1` merges: exactly `k`, even at ties.
-
-    Row i of `merges` joins two groups into group `leaves + i`, as in SciPy's linkage.
-    """
-    leaves = len(merges) + 1
-    parent = np.arange(2 * leaves - k)
-    parent[merges[: leaves - k]] = np.arange(leaves, 2 * leaves - k)[:, None]
-    while (parent != (above := parent[parent])).any():
-        parent = above
-    return parent[:leaves]

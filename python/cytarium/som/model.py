@@ -10,19 +10,23 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
-from cytarium._base.cells import Cells, Data, Floats, Frame, Markers, marker_names
+from cytarium._base.cells import Cells, Data, Floats, Frame, Markers, marker_names, require_markers
 from cytarium._base.checks import one_of, real, require_columns, valid_seed, whole
 from cytarium._base.model import Model, State
 from cytarium._base.scale import Scale
 from cytarium._base.verb import Batches, FrameT, Outputs, Verb
-from cytarium.som import training
+from cytarium.som import alignment, geometry, training
 from cytarium.som.clusters import COLUMNS, Choice, Clusters, Labels
 from cytarium.som.consensus import consensus
+from cytarium.som.coverage import SCHEMA, Coverage, Surface, flag_samples, study
 from cytarium.som.cpu import Cpu
 from cytarium.som.engine import Codebook, Projection
 from cytarium.som.grid import Grid, grid_positions, valid_grid
+from cytarium.som.hierarchy import Hierarchy, cut
+from cytarium.som.layouts import named_layout
 from cytarium.som.mapping import AXES, MAX_NEIGHBOURS, mapping_verb, projection
 from cytarium.som.sample import Sample
+from cytarium.som.survey import Survey
 
 
 class Assignment(NamedTuple):
@@ -45,6 +49,8 @@ class Som(Model):
     marker_weights: Floats
     """The distance to a node is the length of `marker_weights * (cell - code)`."""
     _scale: Scale | None
+    _survey: Survey | None = None
+    _surface: Surface | None = None
     _clusters: Clusters | None = None
 
     def __post_init__(self) -> None:
@@ -108,8 +114,8 @@ class Som(Model):
             source = sample.training_cells(weights)
         schedule = training.Schedule.plan(sides, source.total, epochs, grow=cells != "all")
         start = training.principal_start(sample, weights, sides, seed)
-        codes = training.train(start, sides, sample, source, schedule, device)
-        return cls(list(names), sides, codes, grid_positions(sides), weights, sample.scale)
+        trained = training.train(start, sides, sample, source, schedule, device)
+        return cls._of(names, sides, trained, weights, sample)
 
     @classmethod
     def from_codes(
@@ -124,15 +130,19 @@ class Som(Model):
         return cls(names, sides, matrix, grid_positions(sides), _weights(None, names), None)
 
     @overload
-    def assign(self, data: FrameT, *, prefix: str = ..., device: str = ...) -> FrameT: ...
+    def assign(
+        self, data: FrameT, *, coverage: bool = ..., prefix: str = ..., device: str = ...
+    ) -> FrameT: ...
     @overload
     def assign(self, data: NDArray[Any], *, device: str = ...) -> Assignment: ...
-    def assign(self, data: Data, *, prefix: str = "", device: str = "auto") -> Frame | Assignment:
+    def assign(
+        self, data: Data, *, coverage: bool = False, prefix: str = "", device: str = "auto"
+    ) -> Frame | Assignment:
         """Add each cell's nearest `node`, its `node_distance`, and its `cluster` if there are any.
 
-        An array gives the pair (node, distance).
+        `coverage` adds that method's columns too. An array gives the pair (node, distance).
         """
-        verb = self._verb(None, device, data)
+        verb = self._verb(None, device, data, coverage=coverage)
         if isinstance(data, Frame):
             return _add(verb, data, prefix, COLUMNS)
         out = verb.outputs(data)
@@ -141,7 +151,7 @@ class Som(Model):
     @overload
     def embed(
         self, data: FrameT, *, n: int = ..., k: int = ..., a: float = ..., weights: str = ...,
-        prefix: str = ..., device: str = ...,
+        coverage: bool = ..., prefix: str = ..., device: str = ...,
     ) -> FrameT: ...  # fmt: skip
     @overload
     def embed(
@@ -156,6 +166,7 @@ class Som(Model):
         k: int = 40,
         a: float = 1.0,
         weights: str = "smooth",
+        coverage: bool = False,
         prefix: str = "",
         device: str = "auto",
     ) -> Frame | Floats:
@@ -169,10 +180,13 @@ class Som(Model):
             k: How many nearest nodes place a cell. `n` and `k` shrink to fit a small map.
             a: How strongly pairs of nodes that lie far apart in the embedding are discounted.
             weights: "smooth", or "paper" for the EmbedSOM paper's formula.
+            coverage: Whether to add the columns of `coverage` too.
             prefix: Goes before each new column's name, to keep an earlier result.
             device: "auto", "cpu" or "gpu".
         """
-        verb = self._verb(projection(len(self.codes), n, k, a, weights), device, data)
+        verb = self._verb(
+            projection(len(self.codes), n, k, a, weights), device, data, coverage=coverage
+        )
         if isinstance(data, Frame):
             return _add(verb, data, prefix, AXES + COLUMNS)
         # The columns are the rows of one matrix.
@@ -186,12 +200,13 @@ class Som(Model):
         k: int = 40,
         a: float = 1.0,
         weights: str = "smooth",
+        coverage: bool = False,
         prefix: str = "",
         device: str = "auto",
     ) -> pl.Expr:
         """Return `embed` (or `assign`, with `embed=False`) as a struct expression, "som"."""
         settings = projection(len(self.codes), n, k, a, weights) if embed else None
-        return self._verb(settings, device, None).expr(prefix).alias("som")
+        return self._verb(settings, device, None, coverage=coverage).expr(prefix).alias("som")
 
     def nearest(self, data: pl.DataFrame | NDArray[Any], k: int) -> Assignment:
         """Return each cell's `k` nearest nodes and the distances (cells x k), nearest first."""
@@ -215,14 +230,32 @@ class Som(Model):
         """The names that `name_clusters` gave."""
         return {} if self._clusters is None else dict(self._clusters.names)
 
-    def metacluster(self, k: int, *, method: str = "consensus", seed: int = 0) -> Self:
-        """Return the map with its nodes in `k` clusters, numbered from 0, the largest first."""
-        nodes = len(self.codes)
-        if whole("k", k, 1) > nodes:
+    def metacluster(self, k: int, *, method: str = "gaps", seed: int = 0) -> Self:
+        """Return the map with its nodes in `k` clusters, numbered from 0, the largest first.
+
+        "gaps" cuts one tree of the nodes, so a larger `k` only splits clusters. "consensus" is
+        FlowSOM's method, which resamples by `seed`. Earlier clusters and names are dropped.
+        """
+        nodes, seed = len(self.codes), valid_seed(seed)
+        if (k := whole("k", k, 1)) > nodes:
             raise ValueError(f"`k` is {k}, but the map has only {nodes} nodes. Use a larger grid.")
-        one_of("method", method, ("consensus",))
-        groups = consensus(self.codes.astype(np.float64) * self.marker_weights, k, valid_seed(seed))
-        return replace(self, _clusters=Clusters.by_size(groups, np.ones(nodes)))
+        if one_of("method", method, ("gaps", "consensus")) == "gaps":
+            groups = cut(self._hierarchy.merges, k)
+        else:
+            groups = consensus(self.codes.astype(np.float64) * self.marker_weights, k, seed)
+        return replace(self, _clusters=Clusters.by_size(groups, self._statistics.shares))
+
+    def suggest_k(self) -> int:
+        """Return a number of clusters, from 2 to 40, that keeps distinct populations apart."""
+        return self._hierarchy.suggest_k()
+
+    def cluster_scores(self, most: int = 40) -> pl.DataFrame:
+        """Return a row for each `k` up to `most`, to help in choosing it.
+
+        `separation` is the cost of joining the two closest clusters. The percentages are of the
+        variance explained, of cells that lie between two clusters, and in the smallest cluster.
+        """
+        return self._hierarchy.scores(whole("most", most, 2, 1000))
 
     def name_clusters(self, names: Mapping[int, str] | Mapping[str, str]) -> Self:
         """Return the map with clusters named, as in `{0: "T", 3: "T", 1: "B"}`.
@@ -235,9 +268,192 @@ class Som(Model):
         """Return the map with `clusters` as one, under their lowest number. Others keep theirs."""
         return replace(self, _clusters=self._clustered().merged(clusters, name))
 
-    def with_layout(self, layout: ArrayLike) -> Self:
-        """Return the map with other node positions (nodes x 2 or 3)."""
+    def with_layout(self, layout: str | ArrayLike, *, seed: int = 0) -> Self:
+        """Return the map with other node positions. Nodes and clusters stay as they are.
+
+        `layout` is "tsne", "umap" (needs the `umap` extra), "stretch" (the grid, pulled apart
+        where neighbours differ), "grid", or an array of positions (nodes x 2 or 3).
+        """
+        if isinstance(layout, str):
+            layout = named_layout(layout, self._book, self.grid, self._statistics, valid_seed(seed))
         return replace(self, positions=np.asarray(layout))
+
+    @overload
+    def coverage(self, data: FrameT, *, prefix: str = ..., device: str = ...) -> FrameT: ...
+    @overload
+    def coverage(self, data: NDArray[Any], *, device: str = ...) -> Coverage: ...
+    def coverage(self, data: Data, *, prefix: str = "", device: str = "auto") -> Frame | Coverage:
+        """Add each cell's `surface_distance` from the map, and whether it is `uncovered`.
+
+        About 1% of cells like the training cells are. An array gives the pair.
+        """
+        verb = replace(self._verb(None, device, data, coverage=True), schema=SCHEMA)
+        if isinstance(data, Frame):
+            return _add(verb, data, prefix, ())
+        out = verb.outputs(data)
+        return Coverage(*(np.asarray(out[name]) for name in SCHEMA))
+
+    def sample_quality(
+        self, data: Frame, *, sample: str = "sample", most: float = 5.0, device: str = "auto"
+    ) -> pl.DataFrame:
+        """Return each sample's `count`, `uncovered` cells, `flag_samples` and marker medians."""
+        from cytarium.som.sample_quality import sample_quality
+
+        if not isinstance(data, Frame):
+            raise ValueError(f"An array has no column {sample!r}. Use a frame.")
+        flags = self.coverage(data.lazy(), device=device)
+        return sample_quality(data, flags, self.markers, sample, most)
+
+    @staticmethod
+    def flag_samples(table: pl.DataFrame, *, most: float = 5.0) -> pl.DataFrame:
+        """Add `percent_uncovered` and `flagged` to a table of `count` and `uncovered` cells.
+
+        A sample is flagged when that is over `most` percent by more than chance.
+        """
+        return flag_samples(table, most)
+
+    def calibrate(self, data: Data, *, by: str | None = None, seed: int = 0) -> Self:
+        """Return the same map with its coverage and its nodes' statistics learnt from `data`.
+
+        A map from `from_codes` needs this for coverage, and clusters better after it.
+        """
+        sample = self._draw(data, by, seed)
+        survey, surface = study(self._book, self.grid, sample, None)
+        return replace(self, _scale=sample.scale, _survey=survey, _surface=surface)
+
+    def retrain(
+        self, data: Data, *, by: str | None = None, seed: int = 0, device: str = "auto"
+    ) -> Self:
+        """Return the map fitted to `data`, with populations in their places.
+
+        Clusters and their names carry over. Nodes that move to cells that the map did not cover
+        form one new cluster. The arguments are those of `fit`.
+        """
+        sample = self._draw(data, by, seed)
+        trained = alignment.retrained(self._book, self.grid, sample, device)
+        return self._successor(trained, sample, keep_layout=True)
+
+    def pin(
+        self,
+        data: Frame,
+        population: str,
+        places: Mapping[Any, Sequence[float]],
+        *,
+        by: str | None = None,
+        seed: int = 0,
+        device: str = "auto",
+    ) -> Self:
+        """Return the map trained anew, with populations at places on its grid.
+
+        `places` maps values of the column `population` to places, as `{"T": (0, 0)}`. Clusters
+        and their names carry over; the layout becomes the grid.
+        """
+        sample = self._draw(data, by, seed)
+        pins = alignment.pins_of(data, self.markers, self.grid, population, places, seed)
+        trained = alignment.pinned(self._book, self.grid, sample, pins, device)
+        return self._successor(trained, sample, keep_layout=False)
+
+    def movement(self, other: "Som", data: Frame, population: str | None = None) -> pl.DataFrame:
+        """Return how far each population of `data` moves from this map to `other`.
+
+        `population` names a column; by default it is this map's clusters. `distance` is between
+        the median places, `percent_of_map` is that of the map's longest side, and
+        `cell_distance` is the median of the cells' own moves.
+        """
+        if population is None:
+            data, population = (
+                _add(self._verb(None, "auto", data), data, "", ()),
+                str(self._clustered().columns[-1].name),
+            )
+        markers = list(dict.fromkeys(self.markers + other.markers))
+        groups, members = alignment.populations(data, markers, population, 0)
+
+        def place(som: Som, cells: Floats) -> Floats:
+            own = cells[:, [markers.index(name) for name in som.markers]]
+            return som._unchecked.embed(own, device="cpu")
+
+        places = [(place(self, cells), place(other, cells)) for cells in members]
+        return alignment.movement(groups, population, places, np.ptp(self.positions, axis=0).max())
+
+    def embed_path(
+        self, points: geometry.Points, *, steps: int = 32, **options: Any
+    ) -> pl.DataFrame:
+        """Embed a line or a trajectory through `points`, in `steps` from each to the next.
+
+        `along` counts from 0 at the first point to 1 at the second, and so on. The other columns
+        are the markers and what `embed` adds, given its `options`.
+        """
+        return self.embed(geometry.path(points, self.markers, steps), **options)
+
+    def embed_gate(
+        self,
+        gate: pl.DataFrame | Mapping[str, Sequence[float]],
+        *,
+        at: Mapping[str, float] | None = None,
+        steps: int = 32,
+        **options: Any,
+    ) -> pl.DataFrame:
+        """Embed the closed outline of a gate on two markers, as `embed_path` does.
+
+        `{"CD4": (2, 6), "CD8": (0, 2)}` is a rectangle; longer lists are a polygon's corners.
+        Markers not given in `at` take their median over the nodes inside the gate.
+        """
+        ring = geometry.outline(gate, self.markers, self.codes, self._statistics.shares, at or {})
+        return self.embed_path(ring, steps=steps, **options)
+
+    def _draw(self, data: Data, by: str | None, seed: int) -> Sample:
+        require_markers(data, self.markers)
+        sample = Sample.draw(data, self.markers, len(self.codes), seed=valid_seed(seed), by=by)
+        # Mapping some of the cells refuses data on another scale.
+        self.assign(sample.columns[:, :4096].T, device="cpu")
+        return sample
+
+    def _successor(self, trained: training.Trained, sample: Sample, *, keep_layout: bool) -> Self:
+        """Return the map with the `trained` codes, which inherit from the nodes they resemble."""
+        new = self._of(self.markers, self.grid, trained, self.marker_weights, sample)
+        # A shift of the whole map is no change of identity.
+        drift = np.median(new.codes - self.codes, axis=0) if keep_layout else 0
+        codes = (new.codes - drift).astype(np.float32)
+        ancestor = self._unchecked.assign(codes, device="cpu").node
+        strange = np.zeros(len(codes), bool)
+        if self._surface is not None:
+            strange = self._surface.misses_nodes(self._book, self.grid, codes, ancestor)
+            strange &= trained.counts > 0
+        if keep_layout and not np.array_equal(self.positions, new.positions):
+            stays = strange | (ancestor == np.arange(len(codes)))
+            moved = self._unchecked.embed(codes, device="cpu")
+            new = new.with_layout(np.where(stays[:, None], self.positions, moved))
+        return replace(
+            new, _clusters=self._clusters and self._clusters.inherited(ancestor, strange)
+        )
+
+    @classmethod
+    def _of(
+        cls,
+        markers: Sequence[str],
+        grid: Grid,
+        trained: training.Trained,
+        weights: Floats,
+        sample: Sample,
+    ) -> Self:
+        book = Codebook(trained.codes, weights, grid_positions(grid))
+        survey, surface = study(book, grid, sample, trained.counts)
+        return cls(
+            list(markers), grid, book.codes, book.positions, weights, sample.scale, survey, surface
+        )
+
+    @cached_property
+    def _unchecked(self) -> Self:
+        """The map without its check of scale, for points that are no sample of the data."""
+        return replace(self, _scale=None)
+
+    @cached_property
+    def _statistics(self) -> Survey:
+        return self._survey or Survey.guessed(self._book)
+
+    @cached_property
+    def _hierarchy(self) -> Hierarchy:
+        return Hierarchy.of(self._book, self._statistics)
 
     def _clustered(self) -> Clusters:
         if self._clusters is None:
@@ -248,10 +464,19 @@ class Som(Model):
     def _book(self) -> Codebook:
         return Codebook(self.codes, self.marker_weights, self.positions)
 
-    def _verb(self, settings: Projection | None, device: str, data: Data | None) -> Verb:
+    def _verb(
+        self, settings: Projection | None, device: str, data: Data | None, *, coverage: bool = False
+    ) -> Verb:
         cells = len(data) if isinstance(data, pl.DataFrame | np.ndarray) else None
         labels = [] if self._clusters is None else self._clusters.columns
-        return mapping_verb(self._book, self.markers, self._scale, labels, settings, device, cells)
+        verb = mapping_verb(self._book, self.markers, self._scale, labels, settings, device, cells)
+        if not coverage:
+            return verb
+        if self._surface is None:
+            raise ValueError(
+                "This map has seen no cells, so it covers none. Call `calibrate` first."
+            )
+        return self._surface.extend(verb, self._book, self.grid)
 
     def _state(self) -> State:
         return {
@@ -261,6 +486,8 @@ class Som(Model):
             "positions": self.positions,
             "marker_weights": self.marker_weights,
             "scale": None if self._scale is None else self._scale.state(),
+            "survey": self._survey and self._survey.state(),
+            "surface": self._surface and self._surface.state(),
             "clusters": self._clusters and self._clusters.state(),
         }
 
@@ -274,6 +501,8 @@ class Som(Model):
             state["positions"],
             state["marker_weights"],
             state["scale"] and Scale.from_state(state["scale"], len(markers)),
+            state["survey"] and Survey.from_state(state["survey"]),
+            state["surface"] and Surface.from_state(state["surface"], len(state["codes"])),
             state["clusters"] and Clusters.from_state(state["clusters"], len(state["codes"])),
         )
 

@@ -1,8 +1,9 @@
 """Batch training: the schedule, the starting codes and the loop over epochs."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +31,15 @@ _INERTIA = 2.0
 # While shaping, a node's cells weigh by this power of their number. The map then bends toward the
 # modes of the data, which keeps populations in one piece.
 _MODE_SEEKING = 0.4
+# While shaping, a pin weighs as much as this share of the cells.
+_PIN_SHARE = 0.5
+
+
+class Trained(NamedTuple):
+    """Codes, and the number of cells on each in the last epoch."""
+
+    codes: Floats
+    counts: NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -88,8 +98,15 @@ def train(
     cells: TrainingCells,
     schedule: Schedule,
     device: str,
-) -> Floats:
-    """Run the epochs of `schedule` over `cells` from the codes `start`, and return the codes."""
+    *,
+    elastic: bool = False,
+    pins: Mapping[int, Floats] | None = None,
+) -> Trained:
+    """Run the epochs of `schedule` over `cells` from the codes `start`.
+
+    `elastic` smooths the codes' movements rather than the codes, which keeps the map's detail.
+    `pins` draws nodes to marker values while the map takes its shape.
+    """
     codes = start.copy()
     shaping = len(schedule.radii) - schedule.settling
     visits = int(schedule.cells.sum())
@@ -101,13 +118,22 @@ def train(
             if epoch == shaping:
                 _give_rare_populations_nodes(codes, grid, sample, cells.weights)
             totals = totals_of(codes, int(count))
+            counts = totals[-1].astype(np.int64)
             if epoch < shaping:
                 totals *= ((totals[-1] + 1) / (totals[-1].mean() + 1)) ** _MODE_SEEKING
+                for node, values in (pins or {}).items():
+                    # A wide neighbourhood holds more cells for the pin to outweigh.
+                    reach = min(2 * np.pi * radius**2 / len(codes), 1.0)
+                    totals[:, node] += _PIN_SHARE * reach * count * np.r_[values, 1.0]
+            if elastic:
+                totals[:-1] -= totals[-1] * codes.T
             _core.som.smooth(totals, grid, radius)
+            if elastic:
+                totals[:-1] += totals[-1] * codes.T
             sums = totals[:-1].T + _INERTIA * codes.astype(np.float64)
             codes = (sums / (totals[-1, :, None] + _INERTIA)).astype(np.float32, order="C")
             advance(count)
-    return codes
+    return Trained(codes, counts)
 
 
 def _give_rare_populations_nodes(

@@ -3,12 +3,12 @@
 //! A group has a share `n` of the cells and, per marker, a mean and a variance. Joining two costs
 //!
 //! ```text
-//! gap * balance^(1/4) * (n_a + n_b)^(1/20) / contact^(1/4)
+//! gap * balance^0.25 * (n_a + n_b)^0.04 / contact^0.2
 //! ```
 //!
 //! - `gap` is the 8-norm of the differences of means, so it follows the marker that parts the two
 //!   best, as a gate does. Each difference is divided by that marker's spread within the two,
-//!   which discounts noisy markers; most of their overall spread is multiplied back.
+//!   relative to their mean spread, which discounts noisy markers. Its unit is a node's spread.
 //! - `balance` is `n_a n_b / (n_a + n_b)^2`: a fringe joins its population early.
 //! - `contact` is the share of their cells that lie between the two, which is small in a valley.
 
@@ -21,10 +21,10 @@ use crate::{Control, Result, require};
 
 /// From this many groups down, any two may join, neighbours or not.
 const OPEN_GROUPS: usize = 48;
-fn par(i: usize) -> f64 {
-    PAR.with(|p| p.borrow()[i])
-}
-thread_local! { static PAR: std::cell::RefCell<Vec<f64>> = Default::default(); }
+/// Added to each pair's variance of a marker, as a share of the mean variance within a node.
+const FLOOR: f64 = 0.125;
+/// Groups with less contact than this count as having none.
+const LEAST_CONTACT: f64 = 0.005;
 
 struct Group {
     /// The number that the list of merges knows it by.
@@ -65,13 +65,6 @@ pub fn hierarchy(
     edges: &[Edge],
     control: &Control,
 ) -> Result<Vec<Edge>> {
-    PAR.with(|p| {
-        *p.borrow_mut() = std::env::var("PAR")
-            .unwrap_or("0.25,0.05,0.25,0.02,0.25,0.75,0".into())
-            .split(',')
-            .map(|x| x.parse().unwrap())
-            .collect()
-    });
     let nodes = shares.len();
     require!(
         means.nrows() == nodes
@@ -89,7 +82,7 @@ pub fn hierarchy(
         })
         .collect();
     let within = |group: &Group| group.share * group.variances.iter().sum::<f64>();
-    let floor = par(4) * groups.iter().map(within).sum::<f64>() / means.ncols() as f64;
+    let floor = FLOOR * groups.iter().map(within).sum::<f64>() / means.ncols() as f64;
     require!(
         floor > 0.0 && shares.iter().all(|&share| share > 0.0),
         "shares and variances must be positive"
@@ -192,9 +185,9 @@ fn cost(a: &Group, b: &Group, link: f64, floor: f64) -> f64 {
         powers += ((a.means[marker] - b.means[marker]).powi(2) / (variance + floor)).powi(4);
         spread += variance;
     }
-    let spread = spread / (floor * a.means.len() as f64);
-    let gap = powers.powf(0.125) * spread.powf(par(5) / 2.0);
-    let (x, y) = (a.share + par(6), b.share + par(6));
-    let contact = link / a.volume + link / b.volume + par(3);
-    gap * (x * y / (x + y).powi(2)).powf(par(0)) * (x + y).powf(par(1)) / contact.powf(par(2))
+    let gap = powers.sqrt().sqrt().sqrt() * (spread / (floor * a.means.len() as f64)).sqrt();
+    let share = a.share + b.share;
+    let balance = a.share * b.share / (share * share);
+    let contact = link / a.volume + link / b.volume + LEAST_CONTACT;
+    gap * balance.sqrt().sqrt() * share.powf(0.04) / contact.powf(0.2)
 }

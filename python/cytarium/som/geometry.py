@@ -1,0 +1,81 @@
+"""Lines, trajectories and gates in marker space, as runs of points that can be embedded."""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any, TypeAlias
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from cytarium._base import sampling
+from cytarium._base.cells import Floats, marker_names, require_markers
+from cytarium._base.checks import listing, require_columns, whole
+
+Points: TypeAlias = pl.DataFrame | Mapping[str, Sequence[float]] | NDArray[Any]
+
+_MOST_POINTS = 10_000_000
+
+
+def path(points: Points, markers: Sequence[str], steps: int) -> pl.DataFrame:
+    """Return `along` and the markers, at `steps` even steps from each of `points` to the next."""
+    corners = _corners(points, markers)
+    if len(corners) < 2:
+        raise ValueError(f"A path needs at least two points, not {len(corners)}.")
+    steps = whole("steps", steps, 1, _MOST_POINTS // len(corners))
+    along = np.arange((len(corners) - 1) * steps + 1) / steps
+    values = [np.interp(along, np.arange(len(corners)), c).astype(np.float32) for c in corners.T]
+    return pl.DataFrame([pl.Series("along", along), *map(pl.Series, markers, values)])
+
+
+def outline(
+    gate: pl.DataFrame | Mapping[str, Sequence[float]],
+    markers: Sequence[str],
+    codes: Floats,
+    shares: NDArray[np.float64],
+    at: Mapping[str, float],
+) -> Floats:
+    """Return a gate's closed outline, with other markers `at` or as in the nodes inside it."""
+    frame = pl.DataFrame(gate, strict=False)
+    require_columns([*frame.columns, *at], markers, "marker")
+    if frame.width != 2 or len(frame) < 2:
+        raise ValueError(
+            "A gate has two markers, with two values each for a rectangle or more for a polygon; "
+            f"this one has {len(frame)} for {listing(frame.columns)}."
+        )
+    corners = _corners(frame, marker_names(frame, frame.columns))
+    if len(corners) == 2:
+        corners = np.column_stack([corners[[0, 1, 1, 0], 0], corners[[0, 0, 1, 1], 1]])
+    corners = np.r_[corners, corners[:1]]
+    axes = [list(markers).index(name) for name in frame.columns]
+    inside = _inside(corners, codes[:, axes])
+    if not inside.any() and {*markers} - {*frame.columns, *at}:
+        raise ValueError(
+            "No node lies inside the gate. Give it in the transformed units of the training data, "
+            "or give the other markers' values with `at`."
+        )
+    points = np.empty((len(corners), len(markers)), np.float32)
+    if inside.any():
+        points[:] = np.quantile(
+            codes[inside], 0.5, axis=0, weights=shares[inside], method="inverted_cdf"
+        )
+    for name, value in at.items():
+        points[:, list(markers).index(name)] = value
+    points[:, axes] = corners
+    return points
+
+
+def _corners(points: Points, markers: Sequence[str]) -> Floats:
+    data = pl.DataFrame(points, strict=False) if isinstance(points, Mapping) else points
+    require_markers(data, markers)
+    return sampling.take(data, markers, np.arange(sampling.count_cells(data)))
+
+
+def _inside(ring: Floats, points: Floats) -> NDArray[np.bool_]:
+    """Whether a ray from each point crosses the closed `ring` an odd number of times."""
+    inside = np.zeros(len(points), bool)
+    x, y = points.T
+    for (x0, y0), (x1, y1) in pairwise(ring):
+        if y0 != y1:
+            inside ^= ((y0 > y) != (y1 > y)) & (x < x0 + (y - y0) * (x1 - x0) / (y1 - y0))
+    return inside

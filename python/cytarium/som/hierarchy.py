@@ -1,0 +1,76 @@
+"""The default metaclusters: one tree of the nodes, cut at any number of clusters."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from cytarium import _core
+from cytarium.som.engine import Codebook
+from cytarium.som.survey import Survey, nearest, summed
+
+# Besides those that cells link it to, a node may join this many nearest nodes.
+_NEIGHBOURS = 6
+# `suggest_k` keeps apart the groups that cost more than this to join.
+_DISTINCT = 10.0
+_MOST_SUGGESTED = 40
+
+
+@dataclass(frozen=True)
+class Hierarchy:
+    """The order in which nodes merge. The kernel's header gives the cost."""
+
+    merges: NDArray[np.intp]
+    costs: NDArray[np.float64]
+    points: NDArray[np.float64]
+    survey: Survey
+
+    @classmethod
+    def of(cls, book: Codebook, survey: Survey) -> Self:
+        points = book.codes.astype(np.float64) * book.weights
+        near = nearest(book, book.codes.T, _NEIGHBOURS + 1)[0]
+        pairs = np.column_stack([np.repeat(np.arange(len(near)), near.shape[1]), near.ravel()])
+        edges = summed(np.r_[survey.links, pairs], np.r_[survey.link_shares, np.zeros(len(pairs))])
+        # Codes can fit their cells exactly.
+        least = 1e-8 * points.var(axis=0).mean() or 1.0
+        variances = np.square(survey.spreads, dtype=np.float64) + least
+        found = np.array(_core.nodes.hierarchy(points, variances, survey.shares.tolist(), edges))
+        return cls(found[:, :2].astype(np.intp), found[:, 2], points, survey)
+
+    def suggest_k(self) -> int:
+        """Return the number of clusters at which joining any two first becomes costly."""
+        costs = np.maximum.accumulate(self.costs[-(_MOST_SUGGESTED - 1) :])
+        return max(1 + int((costs > _DISTINCT).sum()), 2)
+
+    def scores(self, most: int) -> pl.DataFrame:
+        """Describe the cuts into 2 to `most` clusters."""
+        shares = self.survey.counts / self.survey.counts.sum()
+        centred = self.points - np.average(self.points, axis=0, weights=shares)
+        total = (shares[:, None] * (centred**2 + self.survey.spreads.astype(float) ** 2)).sum()
+        rows = []
+        for k in range(2, min(most, len(shares)) + 1):
+            groups = np.unique(cut(self.merges, k), return_inverse=True)[1]
+            sizes = np.bincount(groups, shares)
+            sums = np.array([np.bincount(groups, shares * marker) for marker in centred.T])
+            between = (np.square(sums).sum(axis=0)[sizes > 0] / sizes[sizes > 0]).sum()
+            parted = np.ptp(groups[self.survey.links], axis=1) > 0
+            border = self.survey.link_shares[parted].sum(dtype=np.float64)
+            percents = 100 * np.array([between / (total or 1.0), border, sizes.min()])
+            rows.append((k, self.costs[1 - k], *percents))
+        names = ["k", "separation", "percent_explained", "percent_on_borders", "percent_smallest"]
+        return pl.DataFrame(rows, names, orient="row")
+
+
+def cut(merges: NDArray[np.integer], k: int) -> NDArray[np.intp]:
+    """Return each leaf's group after all but the last `k - 1` merges: exactly `k`, even at ties.
+
+    Row i of `merges` joins two groups into group `leaves + i`, as in SciPy's linkage.
+    """
+    leaves = len(merges) + 1
+    parent = np.arange(2 * leaves - k)
+    parent[merges[: leaves - k]] = np.arange(leaves, 2 * leaves - k)[:, None]
+    while (parent != (above := parent[parent])).any():
+        parent = above
+    return parent[:leaves]
