@@ -32,7 +32,7 @@ def _table(path):
 
 
 def table_from_medians(cells, markers):
-    """Write a table for a set that has none: high near a marker's top median, low near its least."""
+    """Write a table from the labels: high near a marker's top median, and low near its least."""
     medians = cells.group_by(type="label").agg(pl.col(markers).median()).sort("type")
     level = pl.col(markers)
     span = level.max() - level.min()

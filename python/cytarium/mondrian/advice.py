@@ -15,6 +15,9 @@ from cytarium.mondrian.levels import CLEAR, Levels, Ramps
 from cytarium.mondrian.populations import Populations, smoothers
 from cytarium.mondrian.table import MarkerTable, nesting
 
+# Two types are listed from this overlap on.
+_CONFUSED = 0.1
+
 
 @dataclass(frozen=True)
 class Advice:
@@ -55,7 +58,7 @@ def _confusable(table: MarkerTable, shares: Floats) -> pl.DataFrame:
     sizes = np.maximum(shares.sum(axis=1, dtype=np.float64), 1)
     overlap = np.minimum(2 * joint / np.minimum.outer(sizes, sizes), 1)
     covers = nesting(table.signs)
-    first, second = np.nonzero(covers | np.triu((overlap > 0.15) & ~covers.T, 1))
+    first, second = np.nonzero(covers | np.triu((overlap > _CONFUSED) & ~covers.T, 1))
     names = pl.Series(table.types)
     return pl.DataFrame(
         {

@@ -34,7 +34,7 @@ class Emissions:
     anchor: float
     strictness: float
     distrust: float
-    slack: float = 0.01
+    slack: float
     steepness: float = 7.0
 
     @property

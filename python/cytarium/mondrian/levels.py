@@ -26,8 +26,9 @@ _INTO_HIGH, _INTO_LOW = 1.25, 0.5
 _STRICT, _FLAT = np.array([0.6, 0.15]), (1.3, 0.2)
 # The ends, in reaches, of both ramps on a marker that is nothing but noise.
 _NOISE = (2.2, 1.5)
-# The lead that one sign needs to say what a marker's only level is.
-_DECIDED = 0.2
+# The lead that one sign needs among the rows that fit a population, and then among the populations,
+# to say what a marker's only level is.
+_AGREED, _DECIDED = 0.8, 0.2
 _FEW = 0.002
 
 
@@ -103,8 +104,9 @@ class Levels:
 
         # A marker with one level is low or high there as the rows that fit the populations say.
         implied = np.where(signs == 0, -np.sign(signs.max(axis=0) + signs.min(axis=0)), signs)
-        shares = np.average(fits, axis=0, weights=weights)
-        leanings = (shares @ implied) / np.maximum(shares @ np.abs(implied), 0.1)
+        votes = fits @ implied
+        votes *= np.abs(votes) > _AGREED * (fits @ np.abs(implied))
+        leanings = (weights @ votes) / np.maximum(weights @ np.abs(votes), 0.1 * weights.sum())
         known = np.delete(grid.value(levels.lenient.ends[::-1, :, 1]), flat, axis=1)
         for marker in flat:
             counts, leaning = populations.counts[:, marker], leanings[marker]

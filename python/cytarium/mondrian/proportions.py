@@ -12,7 +12,7 @@ from cytarium.mondrian.predicting import Predictor
 
 # A gate that lies a little off moves its doubtful cells together. This is the standard deviation
 # of that error, as a multiple of the cells' summed doubt, p (1 - p).
-_GATE_ERROR = 1.0
+_GATE_ERROR = 2.5
 _PIECE = 1 << 17
 
 
@@ -29,10 +29,14 @@ def proportions(predictor: Predictor, data: Frame, by: str | None, level: float)
             assert isinstance(piece, pl.DataFrame)
             for part in piece.iter_slices(_PIECE):
                 shares = np.stack([np.asarray(column) for column in verb.outputs(part).values()])
+                labels = shares.argmax(axis=0)
+                # Every cell has some chance of fitting no row, which says nothing of the shares.
+                shares[-1] *= labels == len(types) - 1
+                shares /= shares.sum(axis=0)
                 whole = [(None, slice(None))]
                 for name, rows in whole if by is None else sample_rows(part.get_column(by)):
                     own, group = shares[:, rows], index[name]
-                    counts[group] += np.bincount(own.argmax(axis=0), minlength=len(types))
+                    counts[group] += np.bincount(labels[rows], minlength=len(types))
                     expected[group] += own.sum(axis=1, dtype=np.float64)
                     doubt[group] += (own * (1 - own)).sum(axis=1, dtype=np.float64)
                 advance(len(part))

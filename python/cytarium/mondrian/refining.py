@@ -19,10 +19,16 @@ STEPS = 20
 
 # The weights of the evidence. While learning, votes count little, so that the densities can mend
 # the trees' errors. Afterwards all is tempered, which makes the probabilities calibrated.
-_LEARNING = {"temper": 1.0, "anchor": 0.5, "strictness": 3.0, "distrust": 0.0}
-_PREDICTING: dict[str, Any] = {"temper": 0.65, "anchor": 1.0, "strictness": 1.0, "distrust": 0.2}
+_LEARNING = {"temper": 1.0, "anchor": 0.5, "slack": 0.01, "strictness": 3.0, "distrust": 0.0}
+_PREDICTING: dict[str, Any] = {
+    "temper": 0.58,
+    "anchor": 1.0,
+    "slack": 0.03,
+    "strictness": 1.0,
+    "distrust": 0.2,
+}
 # The contradictions at which a cell is as likely to fit no row: while learning, so that a density
-# comes from clean cells, and then for a short row and a long one.
+# comes from clean cells, and then for a short row, and for a long one of up to ten signs.
 _CLEAN, _SHORT, _LONG = 0.5, 0.75, 2.3
 # What each unit of unease takes from a cell's log share in a type.
 _UNEASE = 3.0
@@ -70,8 +76,14 @@ def refine(gates: Gates, survey: Survey, degrees: float, advance: Callable[[floa
         current = emissions
         advance(1)
 
-    allowed = tolerances(np.where(np.count_nonzero(signs, axis=1) >= LONG_ROW, _LONG, _SHORT))
-    return replace(gates, emissions=replace(emissions, tolerances=allowed, **_PREDICTING))
+    lengths = np.count_nonzero(signs, axis=1)
+    long = lengths >= LONG_ROW
+    allowed = tolerances(np.where(long, _LONG * np.maximum(lengths / 10, 1), _SHORT))
+    # A short row means each of its signs, so its markers are judged strictly.
+    ramps = np.where(signs[named & ~long].any(axis=0)[:, None], survey.levels.strict.ends, ramps)
+    return replace(
+        gates, emissions=replace(emissions, ramps=ramps, tolerances=allowed, **_PREDICTING)
+    )
 
 
 def _sharing(votes: Floats, survey: Survey) -> Floats:

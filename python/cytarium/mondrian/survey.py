@@ -1,7 +1,7 @@
 """What the refined method learns about the cells before it draws a tree, and tells the chains."""
 
-from dataclasses import dataclass
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from cytarium._base.cells import Floats
 from cytarium.mondrian.chains import Training
-from cytarium.mondrian.grid import Bins, Doubles, Grid
+from cytarium.mondrian.grid import BINS, Bins, Doubles, Grid
 from cytarium.mondrian.levels import CLEAR, Levels, Ramps
 from cytarium.mondrian.populations import Populations, smoothers
 from cytarium.mondrian.review import review
@@ -67,6 +67,8 @@ class Survey:
         bins = grid.binned(sample.values)
         populations = Populations.find(bins, smoothers(sample.values, grid))
         levels = Levels.of(populations, table, grid).within(grid.bounds(limits))
+        if (labelled := sample.known >= 0).any():
+            levels = levels.within(_reach_of_labels(bins[labelled], table[sample.known[labelled]]))
         signs, strangers, stranger = review(table, bins, sample.known, populations, levels)
         costs = levels.strict.count(populations.quantiles(0.5), signs)
 
@@ -108,7 +110,9 @@ class Survey:
                 # neighbour than the type.
                 dim = small and not low < thresholds[marker] < high
                 forced = bool(dim or np.isnan(thresholds[marker]))
-                yield Split(population, marker, sharers & (self.signs[:, marker] != 0), halves, forced)
+                yield Split(
+                    population, marker, sharers & (self.signs[:, marker] != 0), halves, forced
+                )
 
     def training(self) -> Training:
         """Return the cells for the chains: those that fit some row, and the labelled ones."""
@@ -131,3 +135,13 @@ class Survey:
         chance = chances(weights * (fits & (self.stranger < 0)), _CHAIN)
         chance[labelled] = 1
         return Training(self.bins, chance, affinity)
+
+
+def _reach_of_labels(bins: Bins, signs: Signs) -> list[tuple[int, int]]:
+    """Return how high each marker's labelled low cells go, and how low its high ones, but a few."""
+
+    def reach(places: Bins, share: float, default: int) -> int:
+        return int(np.quantile(places, share)) if len(places) >= 5 else default
+
+    pairs = zip(bins.T, signs.T, strict=True)
+    return [(reach(b[s < 0], 0.9, 0), reach(b[s > 0], 0.1, BINS)) for b, s in pairs]

@@ -6,6 +6,7 @@ use super::classify::{BLOCK, Block, Lanes, ROUNDER};
 
 /// The cells whose sums stay in registers while a density is worked out.
 const TILE: usize = 64;
+const SEVERITY: f32 = 8.0;
 
 /// A multivariate Student-t density and a set of signs for each row, in units of bins.
 ///
@@ -35,8 +36,9 @@ pub struct Emissions {
     pub strictness: f32,
     pub tolerances: Array1<f32>,
     pub steepness: f32,
-    /// A cell whose best score is well under `sparse` is like few others, and all its
-    /// probabilities are divided by as much as `1 + distrust`.
+    /// A cell whose best score is under `sparse` is like few others. Its doubt is
+    /// `distrust / (1 + exp(score - sparse))`: its probabilities are divided by `1 + doubt`, and
+    /// its contradictions multiplied by `1 + SEVERITY doubt` before they meet a tolerance.
     pub sparse: f32,
     pub distrust: f32,
 }
@@ -109,16 +111,16 @@ impl Emissions {
                 total[i] += scores[i];
             }
         }
+        let mut severity = [0.0; BLOCK];
         for i in 0..BLOCK {
-            total[i] *= 1.0 + self.distrust / (1.0 + exp(top[i] - self.sparse));
+            let doubt = self.distrust / (1.0 + exp(top[i] - self.sparse));
+            total[i] *= 1.0 + doubt;
+            severity[i] = self.steepness * (1.0 + SEVERITY * doubt);
         }
         for (row, scores) in block.probabilities.iter_mut().enumerate() {
-            let (against, slope) = (
-                &block.contradictions[row],
-                self.steepness / self.tolerances[row],
-            );
+            let (against, slope) = (&block.contradictions[row], 1.0 / self.tolerances[row]);
             for i in 0..BLOCK {
-                let odds = exp(against[i] * slope - self.steepness);
+                let odds = exp(against[i] * slope * severity[i] - self.steepness);
                 scores[i] /= total[i] * (1.0 + odds);
             }
         }
