@@ -27,7 +27,7 @@ def mixture(cells, table):
     from sklearn.mixture import GaussianMixture
 
     cells = cells.filter(pl.col("label").is_in(table["type"].to_list()))
-    values = cells.select(m for m in table.columns[1:] if table[m].abs().any()).to_numpy()
+    values = cells.select(m for m in table.columns[1:] if table[m].abs().max()).to_numpy()
     model = GaussianMixture(len(table), reg_covar=0.01, random_state=0)
     found = model.fit(values[:: len(values) // 15_000].astype(float)).predict(values)
     counts = [np.bincount(found[cells["label"] == t], minlength=len(table)) for t in table["type"]]

@@ -1,6 +1,6 @@
 """What the data say about the table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from cytarium.mondrian.populations import Populations, smoothers
 from cytarium.mondrian.table import MarkerTable, nesting
 
 # Two types are listed from this overlap on.
-_CONFUSED = 0.1
+_CONFUSED = 0.15
 
 
 @dataclass(frozen=True)
@@ -47,14 +47,18 @@ def advise(table: MarkerTable, gates: Gates, values: Floats, shares: Floats) -> 
     counts = np.bincount(labels, minlength=len(shares))
     return Advice(
         contradicted(table, bins, populations, ramps),
-        _confusable(table, shares[:-1]),
+        _confusable(table, gates, values),
         _unassigned(table, Populations.find(strays, smoothing), ramps, len(bins)),
         [name for name, count in zip(table.types, counts, strict=False) if not count],
     )
 
 
-def _confusable(table: MarkerTable, shares: Floats) -> pl.DataFrame:
-    joint = np.einsum("ac,bc->ab", shares, shares, dtype=np.float64)
+def _confusable(table: MarkerTable, gates: Gates, values: Floats) -> pl.DataFrame:
+    # Trees can agree on a cut through the middle of a cloud, so the densities judge alone.
+    if gates.emissions is not None:
+        gates = replace(gates, emissions=replace(gates.emissions, anchor=0.0, temper=1.0))
+    shares = gates.type_probabilities(list(values.T))[:-1]
+    joint = (shares @ shares.T).astype(np.float64)
     sizes = np.maximum(shares.sum(axis=1, dtype=np.float64), 1)
     overlap = np.minimum(2 * joint / np.minimum.outer(sizes, sizes), 1)
     covers = nesting(table.signs)
