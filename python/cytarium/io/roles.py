@@ -47,7 +47,7 @@ _ROLES: dict[Role, re.Pattern[str]] = {
         r"|^(?:column|unnamed|event|cell|row|original)[ _.:#-]*(?:id|no|num\w*|count|index|\d*)$"
         r"|^(?:sample|file|patient|donor|subject|individual|batch|condition|population|label)"
         r"|cluster|cell[ _.]?type|flowsom|phenograph|leiden|louvain|(?:^|_)(?:node|embed)(?:_|$)"
-        r"|umap|t-?sne|opt-?sne|^pca[ _]?\d|^pc_\d|^at_limit$",
+        r"|umap|t-?sne|opt-?sne|^pca[ _]?\d|^pc_\d|^at_limit$|surface_distance$",
         re.IGNORECASE,
     ),
     "barcode": _words(
