@@ -3,7 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from cytarium._base.model import load
 from cytarium._base.runtime import set_threads, threads
 from cytarium._core import version as __version__
 
@@ -14,6 +13,7 @@ if TYPE_CHECKING:
     from cytarium import plot as plot
     from cytarium import quality as quality
     from cytarium import stats as stats
+    from cytarium._base.model import load as load
     from cytarium.io import FcsWarning as FcsWarning
     from cytarium.io import Panel as Panel
     from cytarium.io import from_anndata as from_anndata
@@ -24,11 +24,14 @@ if TYPE_CHECKING:
     from cytarium.io import to_anndata as to_anndata
     from cytarium.io import write_fcs as write_fcs
     from cytarium.mondrian import Mondrian as Mondrian
+    from cytarium.pipeline import apply as apply
+    from cytarium.pipeline import run as run
     from cytarium.som.model import Som as Som
     from cytarium.stats import abundance as abundance
     from cytarium.stats import compare as compare
     from cytarium.stats import compare_markers as compare_markers
     from cytarium.stats import medians as medians
+    from cytarium.study import Study as Study
     from cytarium.transforms import Spillover as Spillover
     from cytarium.transforms import arcsinh as arcsinh
     from cytarium.transforms import compensate as compensate
@@ -49,6 +52,10 @@ _HOMES: dict[str, str] = {
     "compare": "stats",
     "abundance": "stats",
     "stats": "stats",
+    "load": "_base.model",
+    "Study": "study",
+    "run": "pipeline",
+    "apply": "pipeline",
     "datasets": "datasets",
     "io": "io",
     "from_anndata": "io",
@@ -67,7 +74,7 @@ _HOMES: dict[str, str] = {
     "logicle_widths": "transforms",
 }
 
-__all__ = ["__version__", "load", "set_threads", "threads"]
+__all__ = ["__version__", "set_threads", "threads"]
 __all__ += _HOMES
 
 

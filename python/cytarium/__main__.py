@@ -1,0 +1,3 @@
+from cytarium.cli import main
+
+main()

@@ -1,0 +1,33 @@
+"""The `cytarium` command."""
+
+import gc
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from cytarium.cli.commands import app
+from cytarium.cli.terminal import readable
+
+# The kinds of error that bad input, a full disk, a missing extra or a missing GPU gives.
+_EXPECTED = (ValueError, OSError, ImportError, RuntimeError)
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Run a command and exit. An error is one message and status 1."""
+    # Imports and figures make many objects and little garbage.
+    gc.set_threshold(50_000)
+    try:
+        app(arguments, prog_name="cytarium")
+    except MemoryError:
+        sys.exit("Error: there is not enough memory. Try fewer --threads, or a smaller --grid.")
+    except Exception as error:
+        if os.environ.get("CYTARIUM_TRACEBACK"):
+            raise
+        if isinstance(error, _EXPECTED):
+            sys.exit(f"Error: {readable(str(error))}")
+        sys.exit(
+            f"Error: {type(error).__name__}: {readable(str(error))}\n"
+            "Set CYTARIUM_TRACEBACK=1 to see where this happened."
+        )
+    sys.exit(0)

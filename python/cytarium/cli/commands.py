@@ -1,0 +1,212 @@
+"""The commands. Each imports the library only once `--threads` has been set."""
+
+import os
+import re
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, TypeAlias
+
+import typer
+from typer import Argument, Option
+
+import cytarium
+from cytarium.cli.terminal import say
+
+# Polars only reads and writes here, and its buffers grow with its threads. Kernels use them all.
+_POLARS_THREADS = 4
+
+app = typer.Typer(
+    help=cytarium.__doc__,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _option(metavar: str, text: str) -> Any:
+    return Option(metavar=metavar, help=text)
+
+
+Text: TypeAlias = str | None
+Files = Annotated[
+    list[str], Argument(metavar="FILES", help="FCS, Parquet or CSV files, folders or patterns.")
+]
+Out = Annotated[Path, Option("--out", "-o", metavar="DIR", help="The folder for the results.")]
+Samples = Annotated[Text, _option("FILE", "A sample sheet, with a column of file names.")]
+Group = Annotated[Text, _option("COLUMN", "Compare samples by this column.")]
+Levels = Annotated[Text, _option("A,B", "The two groups to compare, the baseline first.")]
+Pair = Annotated[Text, _option("COLUMN", "Pair the samples by this column, such as the patient.")]
+Block = Annotated[Text, _option("COLUMN", "Compare only within blocks, such as batches.")]
+Color = Annotated[Text, _option("COLUMN", "Colour embedding.png by this column.")]
+Device = Annotated[str, _option("auto|cpu|gpu", "Where the map is trained and applied.")]
+Threads = Annotated[
+    int | None,
+    Option(min=1, max=1024, metavar="N", help="The most threads to use on this machine."),
+]
+Scheduler = Annotated[Text, _option("ADDRESS", "Spread the files over this Dask cluster.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier run's results.")]
+Quiet = Annotated[bool, Option("--quiet", "-q", help="Print only notes and errors.")]
+
+
+@app.callback(invoke_without_command=True)
+def _root(version: Annotated[bool, Option("--version", help="Print the version.")] = False) -> None:
+    if version:
+        say(f"cytarium {cytarium.__version__}")
+        raise typer.Exit
+
+
+@app.command(no_args_is_help=True)
+def run(
+    files: Files,
+    out: Out,
+    samples: Samples = None,
+    panel: Annotated[Text, _option("FILE", "The channels to use. By default, inferred.")] = None,
+    markers: Annotated[Text, _option("A,B,...", "Map only these markers.")] = None,
+    cofactor: Annotated[float | None, _option("X", "Use arcsinh(x / X) on every marker.")] = None,
+    compensate: Annotated[
+        Text, _option("HOW", "auto (the default), always, never, or a file with a matrix.")
+    ] = None,
+    common: Annotated[
+        bool, Option("--common", help="Use the channels that all files have.")
+    ] = False,
+    keep: Annotated[
+        list[str] | None,
+        _option("CONDITION", "Keep only such events, as in 'DNA1 > 100'. May be repeated."),
+    ] = None,
+    table: Annotated[Text, _option("FILE", "A marker table, to name cell types by.")] = None,
+    group: Group = None,
+    levels: Levels = None,
+    pair: Pair = None,
+    block: Block = None,
+    grid: Annotated[str, _option("WxH", "The sides of the map.")] = "24x24",
+    clusters: Annotated[int | None, _option("K", "How many clusters. By default, chosen.")] = None,
+    layout: Annotated[str, _option("NAME", "grid, stretch, tsne or umap.")] = "grid",
+    color: Color = None,
+    seed: Annotated[int, _option("N", "The same seed gives the same results.")] = 0,
+    device: Device = "auto",
+    threads: Threads = None,
+    scheduler: Scheduler = None,
+    overwrite: Overwrite = False,
+    quiet: Quiet = False,
+) -> None:
+    """Map, cluster, gate and compare the cells of some files."""
+    with _session(threads, scheduler, quiet) as start:
+        start(
+            partial(cytarium.run, files, out, samples=samples, panel=panel, table=table),
+            markers=_list(markers),
+            cofactor=cofactor,
+            compensate={"always": True, "never": False}.get(compensate or "", compensate),
+            common=common,
+            keep=keep or (),
+            group=group,
+            levels=_list(levels),
+            pair=pair,
+            block=block,
+            grid=_sides(grid),
+            clusters=clusters,
+            layout=layout,
+            color=color,
+            seed=seed,
+            device=device,
+            overwrite=overwrite,
+        )
+
+
+@app.command(no_args_is_help=True)
+def apply(
+    model: Annotated[str, Argument(metavar="MODEL", help="The folder of a run, or its model.npz.")],
+    files: Files,
+    out: Out,
+    samples: Samples = None,
+    group: Group = None,
+    levels: Levels = None,
+    pair: Pair = None,
+    block: Block = None,
+    color: Color = None,
+    device: Device = "auto",
+    threads: Threads = None,
+    scheduler: Scheduler = None,
+    overwrite: Overwrite = False,
+    quiet: Quiet = False,
+) -> None:
+    """Replay a run's panel, filters, map and gates on other files."""
+    with _session(threads, scheduler, quiet) as start:
+        design = {"group": group, "levels": _list(levels), "pair": pair, "block": block}
+        call = partial(cytarium.apply, model, files, out, samples=samples)
+        start(call, **design, color=color, device=device, overwrite=overwrite)
+
+
+@app.command()
+def info(
+    files: Annotated[
+        list[str] | None, Argument(metavar="FILES", help="Files of cells, or models.")
+    ] = None,
+    keywords: Annotated[bool, Option("--keywords", help="List every FCS keyword too.")] = False,
+) -> None:
+    """Show what files hold or, with none, the version and the devices."""
+    from cytarium.cli.info import show_files, show_machine
+
+    show_files(files, keywords) if files else show_machine()
+
+
+@app.command()
+def demo(out: Out = Path("demo"), threads: Threads = None, overwrite: Overwrite = False) -> None:
+    """Simulate a study as FCS files, and run all of it."""
+    with _session(threads, None, False) as start:
+        from cytarium.cli.demo import run_demo
+
+        start(partial(run_demo, out), overwrite=overwrite)
+
+
+@contextmanager
+def _session(threads: int | None, scheduler: Text, quiet: bool) -> Iterator[Callable[..., None]]:
+    """Yield a function that makes a call with the right workers, and says where its results are."""
+    threads = threads or cytarium.threads()
+    cytarium.set_threads(threads)
+    if "numpy" not in sys.modules:
+        # The few small matrix products here would only keep its other threads spinning.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if "polars" not in sys.modules:
+        os.environ["POLARS_MAX_THREADS"] = str(min(threads, _POLARS_THREADS))
+
+    def log(line: str) -> None:
+        if not quiet or line.startswith("Note: "):
+            say(line)
+
+    def start(call: Callable[..., Any], **options: Any) -> None:
+        if scheduler is not None:
+            from cytarium.study.workers import dask_executor
+
+            options["executor"] = stack.enter_context(dask_executor(scheduler, log))
+        results = call(**options, log=log)
+        log(f"\nResults: {results.folder}\nPicture: {results.picture}\nReport:  {results.report}")
+
+    try:
+        with ExitStack() as stack:
+            stack.callback(cytarium.set_threads, None)
+            # A batch system's request to stop is treated as Ctrl-C.
+            earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            stack.callback(signal.signal, signal.SIGTERM, earlier)
+            yield start
+    except KeyboardInterrupt:
+        typer.echo("Stopped. The same command resumes the run.", err=True)
+        raise typer.Exit(130) from None
+
+
+def _list(text: Text) -> list[str] | None:
+    from cytarium.study.command import split_list
+
+    return None if text is None else split_list(text)
+
+
+def _sides(grid: str) -> list[int]:
+    if not re.fullmatch(r"\s*\d{1,9}(\s*[xX,\N{MULTIPLICATION SIGN} ]\s*\d{1,9}){0,2}\s*", grid):
+        raise ValueError(f"`grid` must be like 24x24 or 10x10x10, not {grid!r}.")
+    sides = [int(side) for side in re.findall(r"\d+", grid)]
+    return sides * 2 if len(sides) == 1 else sides

@@ -1,0 +1,47 @@
+"""The command line that repeats a run."""
+
+import csv
+import io
+import os
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+
+def command_line(verb: str, operands: Iterable[Any], options: Mapping[str, Any]) -> str:
+    """Spell the arguments of `run` or `apply` for a shell. An object in memory is a placeholder."""
+    words = ["cytarium", verb]
+    for operand in operands:
+        words += map(_text, operand) if isinstance(operand, list) else [_text(operand)]
+    for name, value in options.items():
+        flag = f"--{name}"
+        if name == "compensate" and isinstance(value, bool):
+            words += [flag, "always" if value else "never"]
+        elif name == "keep":
+            words += [word for text in value for word in (flag, text)]
+        elif name == "grid":
+            words += [flag, "x".join(map(str, value))]
+        elif value is True:
+            words.append(flag)
+        elif isinstance(value, list | tuple):
+            words += [flag, join_list(value)]
+        elif value is not None and value is not False:
+            words += [flag, _text(value)]
+    return shlex.join(words)
+
+
+def join_list(values: Sequence[Any]) -> str:
+    """Join with commas, and quote a value that holds one."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="").writerow(values)
+    return text.getvalue()
+
+
+def split_list(text: str) -> list[str]:
+    """Undo `join_list`."""
+    return [value.strip() for row in csv.reader([text], skipinitialspace=True) for value in row]
+
+
+def _text(value: Any) -> str:
+    plain = isinstance(value, str | os.PathLike | int | float)
+    return str(value) if plain else f"<{type(value).__name__}>"

@@ -1,0 +1,165 @@
+"""The folder of results: filled all at once, never overwritten unasked, and resumable."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from cytarium import __version__
+from cytarium._base.checks import listing
+from cytarium._base.files import PathLike
+
+CELLS, MODEL, PANEL, RECORD = "cells.parquet", "model.npz", "panel.csv", "run.json"
+PICTURE, REPORT, GATING_ML = "embedding.png", "report.html", "gates.xml"
+TABLES = (
+    *("sample_quality", "removed", "clusters", "cell_types"),
+    *("cluster_abundance", "cluster_medians", "cluster_tests", "cluster_marker_tests"),
+    *("cell_type_abundance", "cell_type_medians", "cell_type_tests", "cell_type_marker_tests"),
+    *("cuts", "sample_cuts", "outlying_samples", "table_advice", "export_agreement"),
+)
+_OUTPUTS = (
+    *(CELLS, MODEL, "som.npz", "gates.npz", PANEL, PICTURE, REPORT, GATING_ML),
+    *(f"{name}.csv" for name in TABLES),
+)
+_WORK = ".cytarium-unfinished"
+
+
+def digest(*parts: object) -> str:
+    """Return a short name that changes when any of `parts` does."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
+
+
+def signature(path: Path, tail: int = 1 << 22) -> str:
+    """Name a file's content by its size and its last bytes, where Parquet's summary is."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        file.seek(max(size - tail, 0))
+        return digest(size, hashlib.sha256(file.read()).digest())
+
+
+class Folder:
+    """Where a run's results go. Until `publish`, everything is written under a hidden folder.
+
+    That holds `saved`, the finished steps that a stopped run resumes from, and `staged`.
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        *,
+        overwrite: bool,
+        inputs: Iterable[object],
+        panel: object = None,
+        names: Iterable[str] = _OUTPUTS,
+    ) -> None:
+        """Check that writing to `path` harms neither earlier results nor the run's `inputs`."""
+        self.path = Path(path).expanduser()
+        self._work = self.path.absolute() / _WORK
+        self.saved, self.staged = self._work / "saved", self._work / "staged"
+        self._overwrite = overwrite
+        # An edited panel is the panel that the run uses, so it stays as it is.
+        spared = _among(self.path / PANEL, [panel])
+        self._names = [name for name in (RECORD, *names) if not (spared and name == PANEL)]
+        if blocked := [p for p in (self.path, *self.path.parents) if p.exists() and not p.is_dir()]:
+            raise ValueError(f"Cannot write to {self.path}: {blocked[0]} is a file, not a folder.")
+        self.spare([*inputs, panel])
+        self._refuse_earlier_results()
+
+    def spare(self, inputs: Iterable[object]) -> None:
+        """Raise a ValueError if a result would take the place of any of `inputs`."""
+        sources = list(inputs)
+        if read := [name for name in self._present() if _among(self.path / name, sources)]:
+            raise ValueError(
+                f"The results would replace {listing(read)} in {self.path}, which this run reads. "
+                "Choose another folder for `out`."
+            )
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Hold the folder for this run. If it stops, only the finished steps stay."""
+        created = [p for p in (self._work, *self._work.parents) if not p.exists()]
+        self.saved.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self._work / "lock", blocking=False)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise ValueError(
+                f"Another run is writing to {self.path}. Wait for it, or choose another folder."
+            ) from None
+        try:
+            self._refuse_earlier_results()
+            self._discard_drafts()
+            self.staged.mkdir()
+            yield
+            shutil.rmtree(self.saved, ignore_errors=True)
+        finally:
+            self._discard_drafts()
+            resumable = any(self.saved.glob("*"))
+            lock.release()
+            if not resumable:
+                shutil.rmtree(self._work, ignore_errors=True)
+                for folder in created:
+                    with suppress(OSError):
+                        folder.rmdir()
+
+    def keep_only(self, wanted: Iterable[Path]) -> int:
+        """Delete the saved steps that are not `wanted`, and return how many there were."""
+        stale = set(self.saved.iterdir()) - set(wanted)
+        for path in stale:
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+        return len(stale)
+
+    def publish(self, record: Mapping[str, Any], say: Callable[[str], None]) -> None:
+        """Move the staged files into the folder, in place of an earlier run's."""
+        staged = {name: self.staged / name for name in self._names if (self.staged / name).exists()}
+        signatures = {name: signature(path) for name, path in staged.items()}
+        text = json.dumps(
+            {"cytarium": __version__, **record, "files": signatures}, indent=2, ensure_ascii=False
+        )
+        (self.staged / RECORD).write_text(text + "\n", "utf-8", "backslashreplace")
+        written = self._written()
+        for name in self._present():
+            path = self.path / name
+            if path.is_file() and written.get(name) == signature(path):
+                path.unlink()
+            elif name == RECORD or name in staged:
+                spares = (path.with_stem(f"{path.stem}.kept{n}") for n in count(1))
+                spare = path.rename(next(spare for spare in spares if not spare.exists()))
+                say(f"{name} was not as a run left it, so it is kept as {spare.name}.")
+        for name in (RECORD, *staged):
+            (self.staged / name).replace(self.path / name)
+
+    def _present(self) -> list[str]:
+        return [name for name in self._names if (self.path / name).exists()]
+
+    def _written(self) -> dict[str, str]:
+        """Return the signature of each file that the earlier run wrote."""
+        try:
+            record = json.loads((self.path / RECORD).read_bytes())
+            own = {RECORD: signature(self.path / RECORD)}
+            return dict(record["files"]) | own if "cytarium" in record else {}
+        except (OSError, ValueError, LookupError, TypeError):
+            return {}
+
+    def _refuse_earlier_results(self) -> None:
+        if not self._overwrite and (present := self._present()):
+            raise ValueError(
+                f"{self.path} already holds {listing(present, 4)}. Choose another folder, or "
+                "replace the earlier results with `overwrite`."
+            )
+
+    def _discard_drafts(self) -> None:
+        shutil.rmtree(self.staged, ignore_errors=True)
+        for draft in self.saved.glob(".*"):
+            shutil.rmtree(draft, ignore_errors=True) if draft.is_dir() else draft.unlink(True)
+
+
+def _among(path: Path, sources: Iterable[object]) -> bool:
+    paths = (Path(source).expanduser() for source in sources if isinstance(source, str | Path))
+    return path.exists() and any(other.exists() and other.samefile(path) for other in paths)

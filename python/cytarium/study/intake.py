@@ -1,0 +1,116 @@
+"""From a file's events to the cells that models see: filtered, then transformed."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import Any, Self
+
+import polars as pl
+
+from cytarium._base.names import fold, match_names
+from cytarium._base.tables import TableLike
+from cytarium.io import Cohort, Member, Panel, condition, open_cohort
+from cytarium.io.channels import unused
+from cytarium.io.fcs import AT_LIMIT
+from cytarium.io.infer import complete_panel
+from cytarium.io.panel import Entry
+from cytarium.io.paths import Paths
+from cytarium.io.read import PanelLike
+from cytarium.transforms import Arcsinh
+
+
+def open_files(
+    paths: Paths,
+    samples: TableLike | None,
+    panel: PanelLike | None,
+    keep: Sequence[str],
+    **options: Any,
+) -> tuple[Cohort, Panel]:
+    """Open a cohort, with its events at the detectors' limits flagged if a condition asks."""
+    flag = any(fold(AT_LIMIT) in fold(text) for text in keep)
+    return open_cohort(paths, samples=samples, panel=panel, flag_limits=flag, **options)
+
+
+def quick_panel(
+    panel: Panel, cohort: Cohort, markers: Sequence[str] | None, cofactor: float | None
+) -> Panel:
+    """Make `markers` the only lineage markers, and give every marker in use `cofactor`."""
+    if markers is not None:
+        numeric = [name for name, kind in cohort.schema.items() if kind.is_numeric()]
+        wanted = [markers] if isinstance(markers, str) else markers
+        chosen = list(match_names(wanted, numeric, "`markers`").values())
+        known = {entry.marker: entry for entry in panel.entries}
+        for name in chosen:
+            entry = known.get(
+                name, Entry(cohort.files[0].columns[name].channel, name, "none", None)
+            )
+            undecided = entry.use == "none" and not entry.transform
+            known[name] = replace(
+                entry, use="lineage", transform="open" if undecided else entry.transform
+            )
+        entries = (
+            replace(e, use="functional") if e.use == "lineage" and e.marker not in chosen else e
+            for e in known.values()
+        )
+        panel = replace(panel, entries=tuple(entries))
+    if cofactor is not None:
+        changes: Any = {"transform": Arcsinh(cofactor), "reason": "as asked"}
+        entries = (e if e.use == "none" else replace(e, **changes) for e in panel.entries)
+        panel = replace(panel, entries=tuple(entries))
+    return panel if markers is None and cofactor is None else complete_panel(panel, cohort, [])
+
+
+@contextmanager
+def blaming(files: Sequence[Member]) -> Iterator[None]:
+    """Put the name of the file into an error about its cells."""
+    try:
+        yield
+    except (ValueError, pl.exceptions.PolarsError) as error:
+        if any(str(file.path) in str(error) for file in files):
+            raise
+        where = f"{files[0].path}{f' or {len(files) - 1} more files' * (len(files) > 1)}"
+        raise ValueError(f"Cannot use {where}. {error}") from error
+
+
+@dataclass(frozen=True)
+class Intake:
+    """A panel and conditions, bound to one cohort's columns."""
+
+    panel: Panel
+    conditions: Mapping[str, pl.Expr]
+    owned: Collection[str]
+    """The columns that the results may have."""
+    renamed: Mapping[str, str]
+    """The new names of input columns that results would otherwise replace."""
+
+    @classmethod
+    def of(cls, cohort: Cohort, panel: Panel, keep: Sequence[str], owned: Collection[str]) -> Self:
+        """Parse the conditions, and make way for the `owned` columns."""
+        taken = set(cohort.schema)
+        renamed = {name: unused(f"input_{name}", taken) for name in cohort.schema if name in owned}
+        return cls(panel, {text: condition(text, cohort) for text in keep}, owned, renamed)
+
+    @property
+    def markers(self) -> list[str]:
+        """The lineage markers, then the functional ones."""
+        return [*self.panel.lineage, *self.panel.functional]
+
+    def cells(self, events: pl.LazyFrame) -> pl.LazyFrame:
+        """Return the events that meet every condition, transformed."""
+        kept = events.filter(*self.conditions.values()) if self.conditions else events
+        return self.panel.apply(kept).rename(dict(self.renamed))
+
+    def removed(self, events: pl.LazyFrame) -> pl.DataFrame:
+        """Count, for each sample, the events that each condition removes of those still left."""
+        met = list(accumulate(self.conditions.values(), pl.Expr.and_))
+        left = (test.sum().alias(str(step)) for step, test in enumerate(met, 1))
+        counts = events.group_by("sample").agg(pl.len().alias("0"), *left)
+        rows = [
+            (sample, text, before, before - after)
+            for sample, *numbers in counts.collect(engine="streaming").sort("sample").rows()
+            for text, before, after in zip(self.conditions, numbers, numbers[1:], strict=False)
+        ]
+        schema = {"sample": pl.String, "keep": pl.String, "events": pl.Int64, "removed": pl.Int64}
+        percent = (100 * pl.col("removed") / pl.col("events")).fill_nan(None)
+        return pl.DataFrame(rows, schema, orient="row").with_columns(percent=percent)

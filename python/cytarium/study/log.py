@@ -1,0 +1,101 @@
+"""What a run tells its user, as it goes and again in the report."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from cytarium.io import Cohort, Panel
+
+# What conditions removed is printed for this many samples. The table has them all.
+_SAMPLES_SHOWN = 50
+
+
+@dataclass
+class Log:
+    """Passes lines to `show`, and keeps the choices and the notes."""
+
+    show: Callable[[str], None] | None
+    choices: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def say(self, line: str) -> None:
+        if self.show:
+            self.show(line)
+
+    def choose(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            self.choices.append(line)
+            self.say(line)
+
+    def note(self, text: str) -> None:
+        if (text := text.rstrip(".") + ".") not in self.notes:
+            self.notes.append(text)
+            self.say(f"Note: {text}")
+
+    @contextmanager
+    def noting_warnings(self) -> Iterator[None]:
+        """Turn the warnings of the block into notes. With nothing shown, they come as one."""
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                warnings.simplefilter("always", UserWarning)
+                warnings.showwarning = lambda message, *_: self.note(str(message))
+                yield
+        finally:
+            if self.notes and not self.show:
+                warnings.warn(" ".join(self.notes), stacklevel=4)
+
+
+def plural(count: int, noun: str) -> str:
+    """Return "1 file" or "1,200 files"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def describe_choices(cohort: Cohort, panel: Panel) -> Iterator[str]:
+    """Yield a line for each choice of markers, compensation and transform, with its reason."""
+    files = _gathered((file.source.compensation, file.name) for file in cohort.files)
+    for reason, names in files.items():
+        which = f" ({names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)})"
+        yield f"Compensation: {reason}{which * (len(files) > 1)}"
+    yield f"Markers to map ({len(panel.lineage)}): {', '.join(panel.lineage)}"
+    if panel.functional:
+        yield f"Markers to compare only ({len(panel.functional)}): {', '.join(panel.functional)}"
+    listed = {entry.marker for entry in panel.entries}
+    idle = [(entry.reason, entry.marker) for entry in panel.entries if entry.use == "none"]
+    numeric = (name for name in cohort.files[0].columns if cohort.schema[name].is_numeric())
+    idle += [("not in the panel", name) for name in numeric if name not in listed]
+    for reason, names in _gathered(idle).items():
+        yield f"Not used, {reason}: {', '.join(names)}"
+    used = [entry for entry in panel.entries if entry.use != "none"]
+    transforms = _gathered(
+        (f"{e.transform or 'none'} ({e.reason.removeprefix('shows state; ')})", e.marker)
+        for e in used
+    )
+    for transform, names in transforms.items():
+        which = ", ".join(names) if len(transforms) > 1 else "all markers"
+        yield f"Transform of {which}: {transform}"
+
+
+def describe_removed(removed: pl.DataFrame) -> Iterator[str]:
+    """Yield what each condition removed, in all and from each sample."""
+    for (text,), rows in removed.group_by("keep", maintain_order=True):
+        yield f"Keeping {text} removed {_share(*rows['removed', 'events'].sum().row(0))}"
+        for sample, events, gone in rows.head(_SAMPLES_SHOWN)["sample", "events", "removed"].rows():
+            yield f"  {sample}: {_share(gone, events)}"
+        if len(rows) > _SAMPLES_SHOWN:
+            yield f"  and {len(rows) - _SAMPLES_SHOWN:,} more samples: see removed.csv"
+
+
+def _share(part: float, whole: float) -> str:
+    return f"{part:,} of {whole:,} events ({100 * part / max(whole, 1):.1f}%)"
+
+
+def _gathered(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    found = defaultdict(list)
+    for key, value in pairs:
+        found[key].append(value)
+    return found

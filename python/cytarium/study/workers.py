@@ -1,0 +1,84 @@
+"""Running a job for each file: here, on an executor, or on a Dask cluster."""
+
+import os
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Executor, as_completed
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+from cytarium._base.interpreter import Interpreter, run_pickled
+from cytarium._base.progress import progress
+from cytarium._base.runtime import forked, optional
+
+T = TypeVar("T")
+
+_CONNECT_SECONDS = 10
+
+
+def spread(
+    description: str,
+    jobs: Sequence[Callable[[], T]],
+    sizes: Sequence[int],
+    executor: Executor | None,
+) -> list[T]:
+    """Return the result of each job, in order. The first error cancels those not yet started."""
+    results: dict[int, T] = {}
+    with progress(description, sum(sizes)) as advance:
+        for index, result in _as_done(jobs, executor):
+            results[index] = result
+            advance(sizes[index])
+    return [results[index] for index in range(len(jobs))]
+
+
+def _as_done(jobs: Sequence[Callable[[], T]], executor: Executor | None) -> Iterator[tuple[int, T]]:
+    if executor is None:
+        yield from enumerate(job() for job in jobs)
+        return
+    futures = {}
+    try:
+        for index, job in enumerate(jobs):
+            futures[executor.submit(_run, pickle.dumps(job))] = index
+        for future in as_completed(futures):
+            yield futures[future], pickle.loads(future.result())
+    except BrokenExecutor as error:
+        raise OSError(
+            f"A worker stopped, perhaps for lack of memory ({error}) Run again to resume."
+        ) from error
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+def _run(job: bytes) -> bytes:
+    """Run a pickled job. Polars hangs in a forked process, so that hands it to a fresh one."""
+    return _fresh_process(os.getpid()).call(job) if forked() else run_pickled(job)
+
+
+@cache
+def _fresh_process(owner: int) -> Interpreter:
+    return Interpreter()
+
+
+@contextmanager
+def dask_executor(address: str, say: Callable[[str], None]) -> Iterator[Executor]:
+    """Yield an executor on the Dask scheduler at `address`."""
+    distributed: Any = optional("distributed", "dask")
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ValueError(
+            f"Cannot reach a Dask scheduler at {address}: {error}. Give the address that "
+            "`dask scheduler` prints, such as tcp://127.0.0.1:8786."
+        ) from None
+    with client:
+        workers = len(client.nthreads())
+        say(f"Dask has {workers} workers." if workers else "Waiting for Dask to get a worker.")
+        try:
+            yield client.get_executor(pure=False)
+        except distributed.KilledWorker as error:
+            raise OSError(
+                "Every Dask worker that tried one of the files died, perhaps for lack of memory. "
+                "Give each worker 2 GB for each of its threads, and run again to resume."
+            ) from error
