@@ -1,0 +1,116 @@
+import json
+import shlex
+import socket
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import cytarium as cy
+from cytarium import pipeline
+from cytarium.study import workers
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--group condition", "--levels must name two values of 'condition'"),
+        ("--group condition --levels control,stimulated", "'control', 'treated'"),
+        ("--group arm --levels a,b", "Choose from 'patient', 'condition'"),
+        ("--pair patient", "--pair needs --group"),
+        ("--group patient --levels P01,P02 --pair patient", "'P01' has 2 'P01' samples"),
+        ("--group condition --levels control,treated --block condition", "confounded"),
+        ("--keep 'DNA2 > 5'", "DNA1"),
+        ("--markers CD3,CD44", "CD44"),
+        ("--cofactor 0", "--cofactor"),
+        ("--grid big", "--grid must be like 24x24"),
+        ("--grid 3 --clusters 10", "9 nodes"),
+        ("--layout pca", "--layout must be one of"),
+        ("--device tpu", "--device must be one of"),
+        ("--seed -1", "--seed"),
+        ("--color nothing", "nothing"),
+        ("--compensate always", "no spillover matrix"),
+        ("--panel absent.csv", "no such file"),
+        ("--table wrong.csv", "'CD99'"),
+        ("--table dna.csv", "'DNA1'"),
+        ("absent.fcs", "No file matches absent.fcs"),
+        ("--out dna.csv/results", "is a file"),
+    ],
+)
+def test_a_mistake_is_one_message_before_any_work(
+    cohort, command, tmp_path, monkeypatch, options, message
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delattr(pipeline, "Studio")
+    (tmp_path / "wrong.csv").write_text("type,CD3,CD99\nT,+,-\nB,-,+\n")
+    (tmp_path / "dna.csv").write_text("type,CD3,DNA1\nT,+,-\nB,-,+\n")
+    words = ["run", cohort.folder, "--samples", cohort.samples, "--out", "out"]
+    status, printed = command(*words, *shlex.split(options))
+    assert status == 1
+    assert message in printed.partition("Error: ")[2]
+    assert not (tmp_path / "out").exists()
+
+
+def test_an_absent_scheduler_is_one_message(cohort, command, tmp_path, monkeypatch):
+    pytest.importorskip("distributed")
+    monkeypatch.setattr(workers, "_CONNECT_SECONDS", 0.2)
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{unused.getsockname()[1]}"
+        status, printed = command("run", cohort.folder, "-o", tmp_path, "--scheduler", address)
+    assert status == 1
+    assert f"Cannot reach a Dask scheduler at {address}" in printed
+
+
+def test_the_recorded_command_repeats_the_run(small, command, quick, tmp_path):
+    small.samples.write_text(small.samples.read_text().replace(",treated", ',"drug, 5 mg"'))
+    options = {"samples": small.samples, "keep": ["DNA1 > 100", "not at_limit"], "seed": 3}
+    options |= {"group": "condition", "levels": ["control", "drug, 5 mg"], "compensate": False}
+    first, _ = quick(small.folder, tmp_path / "it's here", layout="stretch", **options)
+    words = shlex.split(json.loads((first.folder / "run.json").read_text())["command"])
+    assert command(*words[1:-1], tmp_path / "again")[0] == 0
+    again = tmp_path / "again"
+    assert_frame_equal(pl.read_parquet(again / "cells.parquet"), first.cells.collect())
+    assert pl.read_csv(again / "cluster_tests.csv")["compared"][0] == "drug, 5 mg"
+
+
+def test_apply_takes_a_run_and_refuses_a_bare_map(full, cohort, command, tmp_path):
+    file = cohort.folder / "P01_control.fcs"
+    status, printed = command("apply", full.out, file, "--out", tmp_path / "out")
+    assert status == 0
+    assert "Keeping DNA1 > 100 removed" in printed
+    status, printed = command("apply", full.out, file, "--out", tmp_path / "out")
+    assert status == 1
+    assert "--overwrite" in printed
+    status, printed = command("apply", full.out / "som.npz", file, "--out", tmp_path / "bare")
+    assert status == 1
+    assert "model.npz" in printed
+
+
+def test_info_describes_files_models_and_devices(full, cohort, command, tmp_path):
+    (broken := tmp_path / "broken.fcs").write_bytes(b"FCS3.1")
+    cohort.events.head(500).write_parquet(table := tmp_path / "cells.parquet")
+    file = cohort.folder / "P01_control.fcs"
+    status, printed = command("info", broken, file, table, full.out, "--keywords")
+    events = len(cohort.events.filter(sample="P01_control"))
+    for words in (f"{events:,} events", "Instrument: CyTOF", "$TOT", "500 rows", "Keeps: DNA1"):
+        assert words in printed
+    assert "Not used, time: Time" in printed
+    assert status == 1
+    assert "broken.fcs" in printed.partition("Error: ")[2]
+    status, printed = command("info")
+    assert status == 0
+    assert all(words in printed for words in (cy.__version__, "cpu:", "gpu:"))
+
+
+def test_the_demo_finds_what_it_planted(command, tmp_path):
+    status, printed = command("demo", "--out", out := tmp_path / "demo", "--overwrite")
+    assert status == 0
+    assert str(out / "report.html") in printed
+    assert str(out / "embedding.png") in printed
+    significant = pl.col("p_adjusted") <= 0.05
+    shares = pl.read_csv(out / "cell_type_tests.csv").filter(significant)
+    assert {"NK", "Monocyte"} <= set(shares["cell_type"])
+    levels = pl.read_csv(out / "cell_type_marker_tests.csv").filter(significant)
+    assert levels.sort("difference")["cell_type", "marker"].row(-1) == ("B", "pS6")
+    assert command("demo", "--out", out)[0] == 1

@@ -1,0 +1,112 @@
+import json
+import shutil
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from cytarium import pipeline
+from cytarium.study.folder import Folder
+from cytarium.study.parts import Part
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+
+
+def test_earlier_results_stay_unless_asked(small, tmp_path, quick):
+    quick(small.folder, out := tmp_path / "out")
+    before = contents(out)
+    assert set(json.loads(before["run.json"])["files"]) == before.keys() - {"run.json"}
+    with pytest.raises(ValueError, match="already holds"):
+        quick(small.folder, out, seed=1)
+    with pytest.raises(ValueError, match="no events"):
+        quick(small.folder, out, keep="DNA1 > 1e9", overwrite=True)
+    assert contents(out) == before
+    assert len(list(out.iterdir())) == len(before)
+
+
+def test_overwrite_removes_only_what_a_run_wrote(small, tmp_path, quick):
+    quick(small.folder, out := tmp_path / "out", table=small.table)
+    mine = {"notes.txt": b"mine", "clusters.csv": b"annotated", "cuts.csv": b"edited"}
+    for name, content in mine.items():
+        (out / name).write_bytes(content)
+    _, printed = quick(small.folder, out, overwrite=True)
+    after = contents(out)
+    assert not {"gates.npz", "gates.xml", "cell_types.csv"} & after.keys()
+    assert [after[n] for n in ("notes.txt", "clusters.kept1.csv", "cuts.csv")] == [*mine.values()]
+    assert after["clusters.csv"].startswith(b"cluster,")
+    assert "kept as clusters.kept1.csv" in printed
+
+
+def test_an_edited_panel_in_the_folder_is_used_and_left_as_it_is(small, tmp_path, quick):
+    quick(small.folder, out := tmp_path / "out")
+    (out / "panel.csv").write_text(edited := "marker,comment\nCD3,bright\nCD4,\n")
+    results, _ = quick(small.folder, out, panel=out / "panel.csv", overwrite=True)
+    assert results.study.som.markers == ["CD3", "CD4"]
+    assert (out / "panel.csv").read_text() == edited
+
+
+def test_a_run_never_replaces_its_input(small, tmp_path, quick):
+    quick(small.folder, out := tmp_path / "out")
+    with pytest.raises(ValueError, match=r"'cells\.parquet'.*which this run reads"):
+        quick(out / "cells.parquet", out, overwrite=True)
+    with pytest.raises(ValueError, match=r"'model\.npz'.*which this run reads"):
+        pipeline.apply(out, small.folder, out, overwrite=True)
+
+
+def test_two_runs_cannot_share_a_folder(small, tmp_path, quick):
+    other = Folder(out := tmp_path / "out", overwrite=False, inputs=[])
+    with other.working():
+        with pytest.raises(ValueError, match="Another run"):
+            quick(small.folder, out)
+        assert other.staged.is_dir()
+    assert not out.exists()
+
+
+@pytest.fixture
+def made(monkeypatch):
+    """The files that were labelled. The third is interrupted."""
+    names, make = [], Part.make
+
+    def counted(part, *arguments):
+        names.append(part.files[0].name)
+        if len(names) == 3:
+            raise KeyboardInterrupt
+        make(part, *arguments)
+
+    monkeypatch.setattr(Part, "make", counted)
+    return names
+
+
+def test_a_stopped_run_resumes_without_redoing_files(small, tmp_path, quick, made, monkeypatch):
+    with pytest.raises(KeyboardInterrupt):
+        quick(small.folder, out := tmp_path / "out", table=small.table)
+    assert not contents(out)
+    assert not list(out.rglob("*.partial"))
+    with monkeypatch.context() as patch:
+        patch.delattr(pipeline, "fit")
+        resumed, printed = quick(small.folder, out, table=small.table)
+    assert made[3:] == ["P2_control", "P2_treated"]
+    assert "2 of 4 files done" in printed
+    assert len(list(out.iterdir())) == len(contents(out))
+    unbroken, _ = quick(small.folder, tmp_path / "unbroken", table=small.table)
+    assert_frame_equal(resumed.cells, unbroken.cells, check_exact=True)
+
+
+@pytest.mark.parametrize("change", ["seed", "file", "sheet", "panel"])
+def test_a_resumed_run_notices_a_change(small, tmp_path, quick, made, change):
+    options = {"samples": small.samples, "panel": small.panel}
+    with pytest.raises(KeyboardInterrupt):
+        quick(small.folder, out := tmp_path / "out", **options)
+    if change == "seed":
+        options["seed"] = 1
+    elif change == "file":
+        shutil.copy(small.folder / "P2_control.fcs", small.folder / "P1_control.fcs")
+    elif change == "sheet":
+        pl.read_csv(small.samples).with_columns(patient=pl.lit("X")).write_csv(small.samples)
+    else:
+        pl.read_csv(small.panel).with_columns(cofactor=6).write_csv(small.panel)
+    _, printed = quick(small.folder, out, **options)
+    assert len(made[3:]) == 4
+    assert "differ from the stopped run's" in printed

@@ -1,0 +1,84 @@
+import multiprocessing
+import os
+import signal
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+
+import pytest
+from polars.testing import assert_frame_equal
+
+import cytarium as cy
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 240
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+def finished(out):
+    return [path for path in out.glob(".*/saved/[!.]*") if path.is_dir()]
+
+
+def assert_same(out, expected):
+    for path in [*expected.glob("*.csv"), *expected.glob("*.npz")]:
+        assert (out / path.name).read_bytes() == path.read_bytes(), path.name
+    cells = (cy.study.parts.scan([folder / "cells.parquet"]) for folder in (out, expected))
+    assert_frame_equal(*cells, check_exact=True)
+    assert not list(out.glob(".*"))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("kind", ["threads", "spawn", "fork"])
+def test_any_executor_gives_the_same_results(small, tmp_path, quick, kind):
+    options = {"samples": small.samples, "table": small.table, "keep": "DNA1 > 100"}
+    quick(small.folder, tmp_path / "here", **options)
+    if kind == "threads":
+        executor = ThreadPoolExecutor(3)
+    else:
+        executor = ProcessPoolExecutor(1, multiprocessing.get_context(kind))
+    with executor:
+        quick(small.folder, tmp_path / "there", executor=executor, **options)
+        small.events.head(9).with_columns(CD3=float("nan")).write_parquet(bad := tmp_path / "b.pq")
+        with pytest.raises(ValueError, match=r"b\.pq.*'CD3'"):
+            quick(bad, tmp_path / "bad", executor=executor, panel=small.panel)
+    assert_same(tmp_path / "there", tmp_path / "here")
+
+
+def test_dask_survives_a_killed_worker(full, cohort, tmp_path, launch):
+    distributed = pytest.importorskip("distributed")
+    local = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path}
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        victim = min(client.run(os.getpid).values())
+        words = [f"--{name}={getattr(cohort, name)}" for name in ("samples", "panel", "table")]
+        words += ["--group=condition", "--levels=control,treated", "--pair=patient", "--grid=12"]
+        words += ["--clusters=12", "--keep=DNA1 > 100", f"--scheduler={cluster.scheduler_address}"]
+        with launch("run", cohort.folder, "--out", out := tmp_path / "out", *words) as process:
+            wait_for(lambda: len(finished(out)) >= 4 or process.poll() is not None)
+            os.kill(victim, signal.SIGKILL)
+            assert len(finished(out)) < 24
+            printed = process.communicate()[0]
+    assert process.returncode == 0, printed
+    assert_same(out, full.out)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM])
+def test_a_killed_command_resumes(cohort, tmp_path, launch, command, stop):
+    words = ["run", cohort.folder, "--grid", "6", "--clusters", "5", "--threads", "1", "--out"]
+    with launch(*words, out := tmp_path / "out") as process:
+        wait_for(lambda: len(finished(out)) >= 2 or process.poll() is not None)
+        process.send_signal(stop)
+        printed = process.communicate()[0]
+    assert process.returncode != 0
+    assert "Traceback" not in printed
+    assert not list(out.glob("[!.]*"))
+    del words[-3:-1]
+    status, printed = command(*words, out)
+    assert status == 0
+    assert "of 24 files done" in printed
+    command(*words, tmp_path / "unbroken")
+    assert_same(out, tmp_path / "unbroken")
