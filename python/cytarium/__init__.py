@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from cytarium.mondrian import Mondrian as Mondrian
     from cytarium.pipeline import apply as apply
     from cytarium.pipeline import run as run
+    from cytarium.som.dissection import Dissection as Dissection
     from cytarium.som.model import Som as Som
     from cytarium.stats import abundance as abundance
     from cytarium.stats import compare as compare
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
 # Each public name and its home, imported on first use so that `import cytarium` stays quick.
 _HOMES: dict[str, str] = {
     "Som": "som.model",
+    "Dissection": "som.dissection",
     "Mondrian": "mondrian",
     "mondrian": "mondrian",
     "quality": "quality",

@@ -1,6 +1,8 @@
 """Training a map again while populations keep their places, or go to chosen ones."""
 
+import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,10 +17,14 @@ from cytarium.som import training
 from cytarium.som.engine import Codebook
 from cytarium.som.grid import Grid, grid_positions
 from cytarium.som.sample import Sample
+from cytarium.som.survey import nearest
 
 # Retraining starts by moving patches of about this radius, in grid steps, as one.
 _ELASTIC_RADIUS = 2.0
 _ELASTIC_EPOCHS = 20
+# A pinned population is held to this part of its share of the nodes, and weighs at least so much.
+_ROOM, _LEAST_SHARE = 0.5, 0.02
+_INNER_NODES = 4
 # Cells that locate a population.
 _CELLS_EACH = 2000
 _MOST_POPULATIONS = 5000
@@ -33,41 +39,85 @@ def retrained(book: Codebook, grid: Grid, sample: Sample, device: str) -> traini
     return training.train(book.codes, grid, sample, cells, schedule, device, elastic=True)
 
 
+@dataclass(frozen=True)
+class Pin:
+    """Cells of a population (markers x cells), its share of all, and the nodes that it may use."""
+
+    columns: Floats
+    share: float
+    nodes: NDArray[np.intp]
+
+
 def pinned(
-    book: Codebook, grid: Grid, sample: Sample, pins: Mapping[int, Floats], device: str
+    book: Codebook,
+    grid: Grid,
+    sample: Sample,
+    rest: Sample | None,
+    pins: Sequence[Pin],
+    device: str,
 ) -> training.Trained:
-    """Train from the codes of `book`, with each node of `pins` drawn to its marker values."""
-    cells = sample.training_cells(book.weights)
-    schedule = training.Schedule.plan(grid, cells.total, training.EPOCHS, grow=True)
-    return training.train(book.codes, grid, sample, cells, schedule, device, pins=pins)
+    """Shape the map on the pinned cells and the `rest`, then settle it freely on `sample`."""
+    free = 0.0 if rest is None else rest.total / sample.total
+    low, high = sample.limits().T[:, :, None]
+
+    def bias(totals: NDArray[np.float64], codes: Floats) -> NDArray[np.float64]:
+        count = totals[-1].sum()
+        totals = free * totals
+        for pin in pins:
+            near = Codebook(codes[pin.nodes], book.weights, book.positions[pin.nodes])
+            node = pin.nodes[nearest(near, pin.columns, 1)[0][:, 0]]
+            weight = max(pin.share, _LEAST_SHARE) * count / len(node)
+            rows = [*pin.columns.clip(low, high), None]
+            totals += weight * np.array([np.bincount(node, row, len(codes)) for row in rows])
+        return totals
+
+    plan = training.Schedule.plan(grid, len(sample), training.EPOCHS, grow=True)
+    last, source = len(plan.radii) - plan.settling, sample if rest is None else rest
+    shape = training.Schedule(plan.radii[:last], np.minimum(plan.cells[:last], len(source)), 0)
+    settle = training.Schedule(plan.radii[last:], plan.cells[last:], plan.settling)
+    cells = source.training_cells(book.weights)
+    codes = training.train(book.codes, grid, source, cells, shape, device, bias=bias).codes
+    for pin in pins:
+        # Smoothing blurs a rare population into its neighbours, so its innermost nodes are reset.
+        inner = pin.nodes[: min(_INNER_NODES, pin.columns.shape[1])]
+        codes[inner] = [
+            np.median(pin.columns[:, i :: len(inner)], axis=1) for i in range(len(inner))
+        ]
+    return training.train(codes, grid, sample, sample.training_cells(book.weights), settle, device)
 
 
 def pins_of(
     data: Frame, markers: Sequence[str], grid: Grid, population: str,
     places: Mapping[Any, Sequence[float]], seed: int,
-) -> dict[int, Floats]:  # fmt: skip
-    """Return the node at each of `places`, with the marker medians of its population."""
+) -> tuple[list[Pin], Frame]:  # fmt: skip
+    """Return a pin for each of `places`, and the cells of the other populations."""
     if not isinstance(places, Mapping) or not places:
         raise ValueError(
             f"`places` must map populations to places, as {{'T': (0, 0)}}, not {places!r}."
         )
     groups, members = populations(data, markers, population, seed)
-    cells = dict(zip(groups["group"], members, strict=True))
-    owners: dict[int, Any] = {}
+    known, total = groups["group"].to_list(), sampling.count_cells(data)
+    pins: dict[int, Pin] = {}
     for name, place in places.items():
-        if name not in cells:
+        if name not in known:
             raise ValueError(
-                f"No cell has {name!r} in {population!r}. Choose from {listing(cells, 40)}."
+                f"No cell has {name!r} in {population!r}. Choose from {listing(known, 40)}."
             )
         if np.shape(place) != (len(grid),):
             raise ValueError(f"The place of {name!r} must have {len(grid)} numbers, not {place!r}.")
         at = [
             real(f"places[{name!r}]", x, 0, side - 1) for x, side in zip(place, grid, strict=True)
         ]
-        node = int(np.square(grid_positions(grid) - at).sum(axis=1).argmin())
-        if owners.setdefault(node, name) != name:
-            raise ValueError(f"{owners[node]!r} and {name!r} are pinned to one node. Move one.")
-    return {node: np.median(cells[name], axis=0) for node, name in owners.items()}
+        order = np.square(grid_positions(grid) - at).sum(axis=1).argsort(kind="stable")
+        if order[0] in pins:
+            raise ValueError(f"{name!r} and another population are pinned to one node. Move one.")
+        share = groups["cells"][known.index(name)] / total
+        nodes = order[: math.ceil(_ROOM * max(share, _LEAST_SHARE) * len(order))]
+        pins[order[0]] = Pin(np.ascontiguousarray(members[known.index(name)].T), share, nodes)
+    chosen = groups["group"].gather([known.index(name) for name in places]).implode()
+    return list(pins.values()), data.filter(
+        ~by_name(population).as_expr().is_in(chosen).fill_null(False)
+    )
 
 
 def populations(

@@ -36,7 +36,7 @@ def outline(
     at: Mapping[str, float],
 ) -> Floats:
     """Return a gate's closed outline, with other markers `at` or as in the nodes inside it."""
-    frame = pl.DataFrame(gate, strict=False)
+    frame = _frame(gate)
     require_columns([*frame.columns, *at], markers, "marker")
     if frame.width != 2 or len(frame) < 2:
         raise ValueError(
@@ -65,8 +65,15 @@ def outline(
     return points
 
 
+def _frame(points: pl.DataFrame | Mapping[str, Sequence[float]]) -> pl.DataFrame:
+    try:
+        return pl.DataFrame(points, strict=False)
+    except pl.exceptions.ShapeError as error:
+        raise ValueError("Each marker must have the same number of values.") from error
+
+
 def _corners(points: Points, markers: Sequence[str]) -> Floats:
-    data = pl.DataFrame(points, strict=False) if isinstance(points, Mapping) else points
+    data = _frame(points) if isinstance(points, Mapping) else points
     require_markers(data, markers)
     return sampling.take(data, markers, np.arange(sampling.count_cells(data)))
 

@@ -20,7 +20,7 @@ _PERPLEXITY = 15
 # The share of t-SNE's affinities that comes from the cells that link nodes.
 _LINKS = 0.3
 # Steps, the factor on attraction, and the momentum.
-_PHASES = [(100, 4.0, 0.5), (300, 0.8, 0.8)]
+_PHASES = [(100, 4.0, 0.5), (700, 0.9, 0.9)]
 # "stretch" spaces neighbours by this power of the distance between their codes.
 _STRETCH = 2.0
 

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from cytarium._base.cells import Cells, Data, Floats, Frame, Markers, marker_names, require_markers
 from cytarium._base.checks import one_of, real, require_columns, valid_seed, whole
 from cytarium._base.model import Model, State
+from cytarium._base.sampling import count_cells
 from cytarium._base.scale import Scale
 from cytarium._base.verb import Batches, FrameT, Outputs, Verb
 from cytarium.som import alignment, geometry, training
@@ -349,8 +350,9 @@ class Som(Model):
         and their names carry over; the layout becomes the grid.
         """
         sample = self._draw(data, by, seed)
-        pins = alignment.pins_of(data, self.markers, self.grid, population, places, seed)
-        trained = alignment.pinned(self._book, self.grid, sample, pins, device)
+        pins, others = alignment.pins_of(data, self.markers, self.grid, population, places, seed)
+        rest = self._unchecked._draw(others, by, seed) if count_cells(others) else None
+        trained = alignment.pinned(self._book, self.grid, sample, rest, pins, device)
         return self._successor(trained, sample, keep_layout=False)
 
     def movement(self, other: "Som", data: Frame, population: str | None = None) -> pl.DataFrame:

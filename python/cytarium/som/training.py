@@ -1,7 +1,7 @@
 """Batch training: the schedule, the starting codes and the loop over epochs."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -31,8 +31,6 @@ _INERTIA = 2.0
 # While shaping, a node's cells weigh by this power of their number. The map then bends toward the
 # modes of the data, which keeps populations in one piece.
 _MODE_SEEKING = 0.4
-# While shaping, a pin weighs as much as this share of the cells.
-_PIN_SHARE = 0.5
 
 
 class Trained(NamedTuple):
@@ -100,12 +98,12 @@ def train(
     device: str,
     *,
     elastic: bool = False,
-    pins: Mapping[int, Floats] | None = None,
+    bias: Callable[[NDArray[np.float64], Floats], NDArray[np.float64]] | None = None,
 ) -> Trained:
     """Run the epochs of `schedule` over `cells` from the codes `start`.
 
     `elastic` smooths the codes' movements rather than the codes, which keeps the map's detail.
-    `pins` draws nodes to marker values while the map takes its shape.
+    `bias` changes each epoch's totals, given the codes.
     """
     codes = start.copy()
     shaping = len(schedule.radii) - schedule.settling
@@ -119,12 +117,10 @@ def train(
                 _give_rare_populations_nodes(codes, grid, sample, cells.weights)
             totals = totals_of(codes, int(count))
             counts = totals[-1].astype(np.int64)
+            if bias is not None:
+                totals = bias(totals, codes)
             if epoch < shaping:
                 totals *= ((totals[-1] + 1) / (totals[-1].mean() + 1)) ** _MODE_SEEKING
-                for node, values in (pins or {}).items():
-                    # A wide neighbourhood holds more cells for the pin to outweigh.
-                    reach = min(2 * np.pi * radius**2 / len(codes), 1.0)
-                    totals[:, node] += _PIN_SHARE * reach * count * np.r_[values, 1.0]
             if elastic:
                 totals[:-1] -= totals[-1] * codes.T
             _core.som.smooth(totals, grid, radius)
