@@ -60,13 +60,20 @@ def capped_run(folder, options):
     return peak, {name: end - at for name, at, end in zip(names, times, ends, strict=True)}
 
 
+def processor_seconds():
+    times = psutil.Process().cpu_times()
+    return times.children_user + times.children_system
+
+
 def measure(millions, table):
     cells, folder = int(millions * 1e6), Path(tempfile.mkdtemp(prefix="cytarium-scale-"))
     try:
         write_study(folder, cells)
         options = "--samples samples.csv --panel panel.csv --group condition"
         options += " --levels control,treated --pair patient" + " --table table.csv" * table
+        before = processor_seconds()
         peak, steps = capped_run(folder, options)
+        busy = processor_seconds() - before
         counted = pl.read_csv(folder / "results" / "cluster_abundance.csv")["count"].sum()
         written = pl.scan_parquet(folder / "results" / "cells.parquet").select(pl.len()).collect()
         assert counted == written.item() == cells
@@ -76,6 +83,7 @@ def measure(millions, table):
             "cells": cells,
             "total, s": round(total, 1),
             **times,
+            "processor, s": round(busy, 1),
             "peak, GB": round(peak / 1e9, 2),
         }
     finally:

@@ -1,5 +1,6 @@
 """What a report is about, and the findings that lead it."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -79,4 +80,6 @@ class Subject:
             pl.col("p_higher") < pl.col("p_lower"),
             *(f"{measure}_baseline", f"{measure}_compared", "p_adjusted"),
         )
-        return [Finding(*row) for row in rows.rows()]
+        worded = (re.sub(r" \((\d+)\)$", r" cells (cluster \1)", name) for name in rows.to_series())
+        names = worded if population == "cluster" else rows.to_series()
+        return [Finding(name, *row[1:]) for name, row in zip(names, rows.rows(), strict=True)]

@@ -15,6 +15,7 @@ from cytarium._base.tables import TableLike
 from cytarium.io import Cohort
 from cytarium.mondrian.table import read_marker_table
 from cytarium.som.grid import valid_grid
+from cytarium.som.layouts import MAX_TSNE_NODES
 from cytarium.stats import abundance, compare
 from cytarium.study.intake import Intake
 
@@ -57,6 +58,8 @@ class Recipe:
             )
         if one_of("layout", layout, LAYOUTS) == "umap":
             optional("umap", "umap")
+        if layout == "tsne" and math.prod(sides) > MAX_TSNE_NODES:
+            raise ValueError(f"The t-SNE layout takes at most {MAX_TSNE_NODES:,} nodes. Use another.")
         if not intake.panel.lineage:
             raise ValueError("The panel has no marker of class lineage, so there is none to map.")
         if taken := [name for name in intake.markers if name in (*TABLE_COLUMNS, *intake.renamed)]:

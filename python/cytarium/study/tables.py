@@ -80,8 +80,8 @@ def _clusters(study: Study, counts: pl.DataFrame, profiles: pl.DataFrame) -> pl.
         signs = [
             f"{study.som.markers[i]}+" for i in telling if common[i] < 0.75 or len(lineage) < 4
         ]
-        phenotypes.append(" ".join(signs[:_PHENOTYPE_MARKERS]) or "low")
-        name = given.get(cluster) or f"{' '.join(signs[:3]) or 'Low'} ({cluster})"
+        phenotypes.append(" ".join(signs[:_PHENOTYPE_MARKERS]) or "dim")
+        name = given.get(cluster) or f"{' '.join(signs[:3]) or 'Dim'} ({cluster})"
         names.append(f"{name} ({cluster})" if list(given.values()).count(name) > 1 else name)
     described = profiles.select(
         "cluster", pl.Series("cluster_name", names), pl.Series("phenotype", phenotypes)

@@ -1,10 +1,11 @@
 """Running a job for each file: here, on an executor, or on a Dask cluster."""
 
+import logging
 import os
 import pickle
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Executor, as_completed
-from contextlib import contextmanager
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, as_completed
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -72,11 +73,17 @@ def dask_executor(address: str, say: Callable[[str], None]) -> Iterator[Executor
             f"Cannot reach a Dask scheduler at {address}: {error}. Give the address that "
             "`dask scheduler` prints, such as tcp://127.0.0.1:8786."
         ) from None
-    with client:
+    with ExitStack() as stack:
+        # Dask would log a traceback for each connection that it loses.
+        logging.disable()
+        stack.callback(logging.disable, logging.NOTSET)
+        stack.enter_context(client)
         workers = len(client.nthreads())
         say(f"Dask has {workers} workers." if workers else "Waiting for Dask to get a worker.")
         try:
             yield client.get_executor(pure=False)
+        except (CancelledError, distributed.comm.CommClosedError) as error:
+            raise OSError(f"The Dask cluster at {address} was lost. Run again to resume.") from error
         except distributed.KilledWorker as error:
             raise OSError(
                 "Every Dask worker that tried one of the files died, perhaps for lack of memory. "
