@@ -14,7 +14,7 @@ from cytarium import __version__
 from cytarium._base.checks import listing
 from cytarium._base.files import PathLike
 from cytarium._base.names import match_names
-from cytarium._base.tables import TableLike
+from cytarium._base.tables import TableLike, write_table
 from cytarium.io import Cohort
 from cytarium.io.paths import Paths
 from cytarium.io.read import Compensate, PanelLike
@@ -29,7 +29,7 @@ from cytarium.study.folder import CELLS, GATING_ML, MODEL, PANEL, Folder, digest
 from cytarium.study.intake import Intake, open_files, quick_panel
 from cytarium.study.log import Log, describe_choices, describe_removed, plural
 from cytarium.study.model import Study, origins_of, result_columns
-from cytarium.study.results import Results, write_table
+from cytarium.study.results import Results
 from cytarium.study.settings import Comparison, Recipe, describe_samples
 from cytarium.study.tables import review_gates, tabulate
 from cytarium.study.workers import spread

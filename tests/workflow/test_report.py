@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import cytarium as cy
-from cytarium.study.results import write_table
+from cytarium._base.tables import write_table
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +51,9 @@ def test_the_report_leads_with_what_was_planted(full, browser, tmp_path):
     assert len(Image.open(full.results.picture).getcolors(1 << 20)) > 100
 
 
-def test_stimulation_raises_ps6_in_b_cells_with_no_panel_or_table(data_dir, browser, tmp_path):
+def test_stimulation_raises_ps6_in_b_cells_with_no_panel_or_table(
+    data_dir, browser, tmp_path, no_pictures
+):
     folder, levels = data_dir / "bcrxl", ("Reference", "BCR-XL")
     design = {"group": "condition", "levels": levels, "pair": "patient"}
     results = cy.run(folder, tmp_path, samples=folder / "samples.csv", log=print, **design)

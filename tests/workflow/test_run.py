@@ -175,6 +175,8 @@ def test_raw_flow_is_compensated_and_processed_flow_is_left_alone(data_dir, tmp_
         assert choice in printed
         assert ("own matrix" in printed) == (name == "raw")
         assert not {"Time", "FSC-A"} & set(results.study.som.markers)
+    with pytest.raises(ValueError, match=r"raw\.fcs.*another scale.*new model\.$"):
+        cy.apply(tmp_path / "processed", data_dir / "mouse_flow" / "raw.fcs", tmp_path / "mixed")
     with pytest.raises(ValueError, match="transformed already"):
         cy.apply(tmp_path / "raw", data_dir / "mouse_flow" / "processed.fcs", tmp_path / "mixed")
 

@@ -16,12 +16,15 @@ from typing import TypeAlias
 import polars as pl
 
 from cytarium._base.checks import listing
-from cytarium._base.files import PathLike
+from cytarium._base.files import PathLike, atomic
 from cytarium._base.names import fold
 
 TableLike: TypeAlias = PathLike | pl.DataFrame
 Row: TypeAlias = tuple[int, list[str]]
 """A row's number, as a spreadsheet shows it, and its cells."""
+
+FORMULA = r"'*\s*[=+@\t\r-]"
+"""Starts text that a spreadsheet would run. An apostrophe before it keeps it text."""
 
 MAX_BYTES = 50_000_000
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -113,6 +116,22 @@ def read_table(table: TableLike, kind: str = "table", *, expect: Collection[str]
     else:
         separator, rows = split_text(decode(path.read_bytes(), source), source)
     return replace(_shape(source, rows[header_index(rows, expect) :]), semicolons=separator == ";")
+
+
+def write_table(table: pl.DataFrame, path: PathLike) -> None:
+    """Write a CSV file in which a spreadsheet runs no text as a formula, and garbles no accent."""
+
+    def guarded(text: pl.Series) -> pl.Series:
+        text = text.alias("").cast(pl.String).replace("", None)
+        number = text.str.contains(r"^[+-]?[0-9]+\.?[0-9]*$")
+        return text.zip_with(number, text.str.replace(f"^({FORMULA})", "'${1}"))
+
+    texts = (pl.String, pl.Enum, pl.Categorical)
+    columns = [guarded(column) if column.dtype in texts else column for column in table]
+    names = guarded(pl.Series(table.columns)).fill_null("")
+    text = pl.DataFrame(dict(zip(names, columns, strict=True))).write_csv()
+    with atomic(path) as draft:
+        draft.write_text(text, "ascii" if text.isascii() else "utf-8-sig", newline="")
 
 
 def decode(content: bytes, source: str) -> str:

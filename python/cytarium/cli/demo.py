@@ -7,9 +7,9 @@ import polars as pl
 
 import cytarium
 from cytarium import datasets
+from cytarium._base.tables import write_table
 from cytarium.study import Results
 from cytarium.study.folder import Folder
-from cytarium.study.results import write_table
 
 
 def run_demo(out: Path, *, overwrite: bool, log: Callable[[str], None]) -> Results:

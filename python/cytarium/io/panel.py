@@ -11,9 +11,9 @@ import polars as pl
 
 from cytarium._base.cells import require_markers
 from cytarium._base.checks import listing
-from cytarium._base.files import PathLike, atomic
+from cytarium._base.files import PathLike
 from cytarium._base.names import candidates, fold, match_names
-from cytarium._base.tables import Table, TableLike, read_table
+from cytarium._base.tables import FORMULA, Table, TableLike, read_table, write_table
 from cytarium.io.channels import unused
 from cytarium.io.compensation import Compensation
 from cytarium.io.roles import COMPENSATED
@@ -43,8 +43,6 @@ _TRANSFORMS = {
     **{"none": "none", "linear": "none", "": "", "na": ""},
 }
 _KINDS: dict[str, type[Transform]] = {"arcsinh": Arcsinh, "logicle": Logicle}
-# A spreadsheet would run such a cell as a formula; an apostrophe before it keeps it text.
-_FORMULA = "'*[=+@\t\r-]"
 
 
 @dataclass(frozen=True)
@@ -188,9 +186,7 @@ class Panel:
 
     def write(self, path: PathLike) -> None:
         """Write a CSV file that `read` turns back into the same entries."""
-        text = pl.col(pl.String).str.replace(f"^({_FORMULA})", "'${1}").replace("", None)
-        with atomic(path) as draft:
-            self.to_frame().with_columns(text).write_csv(draft, include_bom=True)
+        write_table(self.to_frame(), path)
 
     def state(self) -> dict[str, Any]:
         """Return the panel as plain JSON values."""
@@ -233,7 +229,7 @@ def _transform(kind: str, numbers: dict[str, float]) -> Transform | Open | None:
 def _entry(sheet: Table, row: int, found: dict[str, str | None]) -> Entry:
     cells = dict(zip(sheet.columns, sheet.rows[row], strict=True))
     text = {
-        name: re.sub(f"^'(?={_FORMULA})", "", cells[c]) if c else "" for name, c in found.items()
+        name: re.sub(f"^'(?={FORMULA})", "", cells[c]) if c else "" for name, c in found.items()
     }
     where = sheet.where(row)
     if not text["channel"] and not text["marker"]:

@@ -67,10 +67,12 @@ def blaming(files: Sequence[Member]) -> Iterator[None]:
     try:
         yield
     except (ValueError, pl.exceptions.PolarsError) as error:
-        if any(str(file.path) in str(error) for file in files):
-            raise
+        # Polars appends the expression in which one of our functions raised.
+        cause = str(error).partition("\n\nThis error occurred")[0]
+        if any(str(file.path) in cause for file in files):
+            raise ValueError(cause) from error
         where = f"{files[0].path}{f' or {len(files) - 1} more files' * (len(files) > 1)}"
-        raise ValueError(f"Cannot use {where}. {error}") from error
+        raise ValueError(f"Cannot use {where}. {cause}") from error
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ class Recipe:
         if one_of("layout", layout, LAYOUTS) == "umap":
             optional("umap", "umap")
         if layout == "tsne" and math.prod(sides) > MAX_TSNE_NODES:
-            raise ValueError(f"The t-SNE layout takes at most {MAX_TSNE_NODES:,} nodes. Use another.")
+            raise ValueError(f"The t-SNE layout takes at most {MAX_TSNE_NODES:,} nodes.")
         if not intake.panel.lineage:
             raise ValueError("The panel has no marker of class lineage, so there is none to map.")
         if taken := [name for name in intake.markers if name in (*TABLE_COLUMNS, *intake.renamed)]:

@@ -83,7 +83,7 @@ def dask_executor(address: str, say: Callable[[str], None]) -> Iterator[Executor
         try:
             yield client.get_executor(pure=False)
         except (CancelledError, distributed.comm.CommClosedError) as error:
-            raise OSError(f"The Dask cluster at {address} was lost. Run again to resume.") from error
+            raise OSError(f"The cluster at {address} was lost. Run again to resume.") from error
         except distributed.KilledWorker as error:
             raise OSError(
                 "Every Dask worker that tried one of the files died, perhaps for lack of memory. "
