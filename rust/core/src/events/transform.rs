@@ -9,8 +9,10 @@ use rayon::prelude::*;
 use super::by_piece;
 use crate::{Columns, Control, Result, require};
 
-/// Values of one column that are transformed at a time.
-const RUN: usize = 4096;
+/// Values of one column that are transformed at a time: many where columns lie apart in memory,
+/// and few where they are those of a row-major matrix, whose rows must stay in the cache.
+const RUN: usize = 1 << 16;
+const STRIDED_RUN: usize = 4096;
 
 /// `asinh(x / cofactor)`, or a curve read from a table over that value.
 ///
@@ -99,11 +101,13 @@ impl<'a> Jobs<'a> {
                 && outputs.iter().all(|out| out.len() == inputs.cells()),
             "the transforms do not fit the columns"
         );
-        let pieces = by_piece(outputs.into_iter().map(|out| out.chunks_mut(RUN)));
+        let strided = inputs.column(0).as_slice().is_none();
+        let run = if strided { STRIDED_RUN } else { RUN };
+        let pieces = by_piece(outputs.into_iter().map(|out| out.chunks_mut(run)));
         let mut jobs = Vec::new();
         for (piece, outputs) in pieces.into_iter().enumerate() {
             for (marker, out) in outputs.into_iter().enumerate() {
-                let rows = s![piece * RUN..piece * RUN + out.len()];
+                let rows = s![piece * run..piece * run + out.len()];
                 jobs.push((
                     transforms[marker],
                     inputs.column(marker).slice_move(rows),
@@ -173,4 +177,39 @@ fn asinh(x: f32) -> f32 {
     let series = z * (2.0 / 3.0 + z * (2.0 / 5.0 + z * (2.0 / 7.0 + z * (2.0 / 9.0))));
     let log = (k + i32::from(huge)) as f32 * LN_2 + (s * series + 2.0 * s);
     if size < f32::INFINITY { log } else { size }.copysign(x)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::simd::levels;
+
+    #[test]
+    fn every_instruction_set_gives_the_same_accurate_bits() {
+        // Steps through every exponent, with both signs and some NaNs, and leaves a tail.
+        let values: Vec<f32> = (0..=u32::MAX).step_by(99_991).map(f32::from_bits).collect();
+        let run = |transform: &Transform, level: Level| {
+            let mut out = vec![0.0_f32; values.len()];
+            dispatch!(level, _ => transform.piece(&values, &mut out));
+            out
+        };
+        let plain = Transform::arcsinh(150.0).unwrap();
+        let curve = Transform::curve(150.0, 0.1, 2.0, &[0.0, 0.3, 0.5, 0.6]).unwrap();
+        for (name, level) in levels() {
+            for (&x, got) in values.iter().zip(run(&plain, level)) {
+                let exact = (f64::from(x) / 150.0).asinh();
+                let near = (f64::from(got) - exact).abs() <= 5e-7 * exact.abs() + 1e-37;
+                assert!(near || (x.is_nan() && got.is_nan()), "{name}: {x}");
+            }
+            for transform in [&plain, &curve] {
+                let pairs = run(transform, level).into_iter();
+                for (a, b) in pairs.zip(run(transform, Level::baseline())) {
+                    assert!(
+                        a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan()),
+                        "{name}"
+                    );
+                }
+            }
+        }
+    }
 }
