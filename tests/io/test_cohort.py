@@ -175,3 +175,46 @@ def test_a_forked_child_can_read_and_transform(fcs, saved):
     child.join(30)
     child.kill()
     assert child.exitcode == 0
+
+
+def test_a_row_for_a_file_in_another_folder_is_not_taken(fcs, saved):
+    first = fcs([1], ["A"], "day1/a.fcs")
+    both = saved("file,day\nday2/a.fcs,2\nday1/a.fcs,1")
+    with pytest.warns(cy.FcsWarning, match=r"match no file.*day2/a\.fcs"):
+        assert cy.read_fcs(first, samples=both)["day"].to_list() == ["1"]
+    other = saved("file,day\nday2/a.fcs,2")
+    assert cy.read_fcs(first, samples=other)["day"].to_list() == ["2"], "the folder was renamed"
+    fcs([2], ["A"], "day2/a.fcs")
+    with pytest.raises(ValueError, match=r"no row for 'a\.fcs'.*day2/a\.fcs"):
+        cy.read_fcs(first, samples=other)
+
+
+def test_patient_numbers_are_not_taken_for_numbered_files(fcs, saved):
+    files = [fcs([1], ["A"], "1.fcs"), fcs([2], ["A"], "2.fcs")]
+    cells = cy.read_fcs(files, samples=saved("id,tube\n1,2.fcs\n2,1.fcs"))
+    assert cells["id"].to_list() == ["2", "1"]
+    with pytest.raises(ValueError, match="both 'patient' and 'tube' could name the files"):
+        cy.read_fcs(files, samples=saved("patient,tube\n1,2\n2,1"))
+    with pytest.raises(ValueError, match=r"'1\.fsc' \(row 3\)"):
+        cy.read_fcs(files, samples=saved("id,file\n1,2.fcs\n2,1.fsc"))
+    with pytest.raises(ValueError, match="first row must name the columns"):
+        cy.read_fcs(files, samples=saved("1.fcs,control\n2.fcs,treated"))
+
+
+def test_compensated_files_are_not_quietly_mixed_with_others(fcs):
+    names = ["B530-A=CD3", "B695-A=CD4"]
+    plain = fcs([100, 30], names)
+    exported = fcs([100, 20], [f"FJComp-{name}" for name in names], "b.fcs")
+    with pytest.raises(ValueError, match=r"'b': 'FJComp-B530-A'.*\n.*'a', with no.*: 'B530-A'"):
+        cy.read_fcs([plain, exported])
+    own = fcs([100, 30], names, "c.fcs", keywords={"SPILL": "2,B530-A,B695-A,1,0.1,0,1"})
+    with pytest.warns(cy.FcsWarning, match="channel of 'CD3', 'CD4' differs"):
+        assert cy.read_fcs([own, exported])["CD4"].to_list() == [20, 20]
+    with pytest.warns(cy.FcsWarning, match="'a' had no spillover matrix"):
+        cy.read_fcs([plain, own])
+
+
+def test_a_panel_says_when_it_joins_different_markers(fcs):
+    files = [fcs([100], ["FL1-A=CD3"]), fcs([200], ["FL1-A=CD19"], "b.fcs")]
+    with pytest.warns(cy.FcsWarning, match="one column of the markers 'CD3', 'CD19'"):
+        cy.read_fcs(files, panel=pl.DataFrame({"channel": ["FL1-A"]}))

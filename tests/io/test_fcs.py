@@ -199,7 +199,7 @@ def test_a_keyword_that_is_not_utf8(fcs):
     path = fcs(TWO, AB, raw=b"$CYT/Quest\xaa/NOTE/" + "µ".encode() + b"/")
     with pytest.warns(cy.FcsWarning, match="UTF-8"):
         assert values(path) == TWO
-    assert cy.read_header(path).keywords.items() >= {("$CYT", "Quest\xaa"), ("NOTE", "µ")}
+    assert cy.read_header(path).keywords.items() >= {("$CYT", "Quest\ufffd"), ("NOTE", "µ")}
 
 
 @pytest.mark.parametrize("delimiter", "/|\\\f*^]")
@@ -283,3 +283,8 @@ def test_the_zoo_reads_as_expected(data_dir):
 def test_scaled_values_agree_with_flowio(data_dir, name):
     path = data_dir / "fcs_zoo" / f"{name}.fcs"
     assert_allclose(values(path, compensate=False), flowio.FlowData(path).as_array(), rtol=1e-6)
+
+
+def test_an_empty_value_does_not_hide_the_spillover_matrix_after_it(fcs):
+    file = fcs([100, 30], ["A", "B"], raw=b"TUBE NAME//SPILL/2,A,B,1,0.1,0,1/")
+    assert cy.read_fcs(file).row(0) == (100, 20, "a")

@@ -258,3 +258,10 @@ def test_a_bad_condition_is_quoted(text):
 def test_a_condition_may_name_the_channel(fcs):
     cohort, _ = open_cohort(fcs([[1, 50], [9, 60]], ["Ir191Di=DNA1", "Nd142Di=CD19"]))
     assert cohort.read().filter(condition("Ir191Di > 5", cohort))["CD19"].to_list() == [60]
+
+
+def test_markers_that_look_like_something_else_are_kept(fcs):
+    kept = ["DAPI-A=CD45", "FL1-A=B7-1", "FL2-A=Platelet", "FL3-A=Lin", "FL4-A=Clusterin"]
+    values = np.random.default_rng(0).lognormal(6, 1, (50, 6))
+    panel = cy.infer_panel(fcs(values, [*kept, "PI-A=Viability"]))
+    assert panel.lineage == [name.partition("=")[2] for name in kept]

@@ -165,3 +165,11 @@ def test_real_data_agrees_with_flowkit(data_dir, fcs):
         cy.read_fcs(again)
     with pytest.warns(cy.FcsWarning, match="transformed already"):
         assert cy.read_fcs(data_dir / "mouse_flow" / "processed.fcs")["CD3"].max() < 4.5
+
+
+def test_matrix_rows_out_of_order_are_matched_by_name_or_refused(saved):
+    header = ",FL1-A :: CD3,FL2-A :: CD4\n"
+    named = cy.transforms.Spillover.read(saved(header + "fl2-a,0.02,1\nfl1-a,1,0.1"))
+    assert named.matrix.tolist() == [[1, 0.1], [0.02, 1]]
+    with pytest.raises(ValueError, match="diagonal must be 1 or 100"):
+        cy.transforms.Spillover.read(saved(header + "PE,0.02,1\nFITC,1,0.1"))

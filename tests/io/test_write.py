@@ -18,7 +18,7 @@ CELLS = pl.DataFrame(
         "CD16/56, |γδ|": pl.Series([1, 2, 3, 4, 5], dtype=pl.Float32),
         "embed_x": pl.Series([None, 2, None, -7, None], dtype=pl.Float32),
         "embed_y": pl.Series([0, 1, 2, 3, 4], dtype=pl.Float32),
-        "cluster": pl.Series([0, 3, None, 1, 1], dtype=pl.UInt32),
+        "cluster": pl.Series([0, 3, None, 1, 1], dtype=pl.Int32),
         "cell_type": ["T", "B", "T", None, 'a "b"|/$\\'],
         " group ": pl.Series(list("zzaaz"), dtype=pl.Enum(["z", "y", "a"])),
         "^ok.*$": [True, False, None, True, True],

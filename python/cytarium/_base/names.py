@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Container, Iterable
 
 from cytarium._base.checks import closest, listing
 
@@ -29,6 +29,21 @@ def without_metal(name: str) -> str:
     """Return "CD19" for "142Nd_CD19", and `name` itself if it is nothing but a metal tag."""
     bare = _BARE_MASS.sub("", METAL.sub("", name)).strip(" _-:")
     return bare if re.search(r"[^\W_]", bare) else name
+
+
+def channel_and_marker(heading: str) -> tuple[str, str]:
+    """Split FlowJo's "FITC-A :: CD3". Any other heading is a channel, with the marker ""."""
+    channel, *marker = re.split(r"\s*::\s*", heading, maxsplit=1)
+    return channel, "".join(marker)
+
+
+def unused(name: str, taken: Container[str]) -> str:
+    """Return `name`, or the first of `name_2`, `name_3`, ... that is not `taken`."""
+    found, number = name, 1
+    while found in taken:
+        number += 1
+        found = f"{name}_{number}"
+    return found
 
 
 def candidates(name: str, available: Collection[str]) -> list[str]:

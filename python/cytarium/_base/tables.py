@@ -139,6 +139,7 @@ def decode(content: bytes, source: str) -> str:
     from charset_normalizer import from_bytes
 
     readings = from_bytes(content, cp_isolation=_ENCODINGS, threshold=math.inf)
+    # The library's own `best()` takes short UTF-8 with symbols such as a minus sign for cp1252.
     text = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
     if text is None or "\0" in str(text):
         raise ValueError(f"Cannot read {source}: it is not text. Save it as CSV UTF-8 or .xlsx.")

@@ -7,8 +7,8 @@ import polars as pl
 
 from cytarium._base.cells import Cells, Frame, Markers, marker_names
 from cytarium._base.checks import listing
+from cytarium._base.names import unused
 from cytarium._base.runtime import optional
-from cytarium.io.channels import unused
 
 _EMBEDDING, _AXES = "X_embedsom", ("embed_x", "embed_y", "embed_z")
 _NAMES = "obs_names"
@@ -105,7 +105,7 @@ def _from_pandas(column: Any) -> pl.Series:
     if hasattr(column, "cat"):
         labels = pl.Series(list(map(str, column.cat.categories)), dtype=pl.String)
         if _is_numbering(str(column.name)) and labels.str.contains("^(0|[1-9][0-9]{0,8})$").all():
-            labels = labels.cast(pl.UInt32)
+            labels = labels.cast(pl.Int32)
         codes = pl.Series(column.cat.codes.to_numpy())
         return labels.gather(codes.set(codes < 0, None))
     if isinstance(column.dtype, np.dtype) and column.dtype != object:

@@ -2,10 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cytarium._base.checks import listing
+from cytarium._base.names import unused
 from cytarium.io.text import FcsError, Text
 
 MAX_CHANNELS = 20_000
@@ -78,15 +79,6 @@ def column_names(channels: Sequence[str], markers: Sequence[str]) -> list[str]:
             )
             taken.add(names[index])
     return names
-
-
-def unused(name: str, taken: Container[str]) -> str:
-    """Return `name`, or the first of `name_2`, `name_3`, ... that is not `taken`."""
-    found, number = name, 1
-    while found in taken:
-        number += 1
-        found = f"{name}_{number}"
-    return found
 
 
 def _channel(

@@ -2,7 +2,6 @@
 
 import sys
 import warnings
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
@@ -14,10 +13,11 @@ from polars.io.plugins import register_io_source
 
 from cytarium._base.cells import Floats
 from cytarium._base.checks import listing
+from cytarium._base.names import unused
 from cytarium._base.progress import progress
 from cytarium._base.tables import TableLike
-from cytarium.io.channels import unused
 from cytarium.io.fcs import FcsFile
+from cytarium.io.lineup import common_type, compare_channels, gather_notes, shared_columns
 from cytarium.io.paths import sample_names
 from cytarium.io.sheet import Fields, join_sheet
 from cytarium.io.source import Column, Source
@@ -115,8 +115,9 @@ class Cohort:
     ) -> Self:
         """Align `sources`, whose `columns` are given under the names that they are to have."""
         names = sample_names([source.path for source in sources])
-        notes = _gather_notes(sources, names)
-        shared = _shared(names, columns, common, notes)
+        notes = gather_notes(sources, names)
+        shared = shared_columns(names, columns, common, notes)
+        compare_channels(sources, names, [[c[n] for n in shared] for c in columns], common, notes)
         inside = [
             _samples_in(s) if "sample" in c else [] for s, c in zip(sources, columns, strict=True)
         ]
@@ -126,7 +127,7 @@ class Cohort:
         samples = list(dict.fromkeys(samples))
         rows = [{}] * len(samples) if sheet is None else join_sheet(sheet, samples, notes)
         fields = {name: row for (name, _), row in zip(samples, rows, strict=True)}
-        schema = {name: _common_type(name, [c[name].dtype for c in columns]) for name in shared}
+        schema = {name: common_type(name, [c[name].dtype for c in columns]) for name in shared}
         if clash := [n for n in rows[0] if n in schema and schema[n].is_numeric()]:
             raise ValueError(
                 f"The sample sheet and the files both have {listing(clash)}. Rename the sheet's."
@@ -222,52 +223,6 @@ def _stream(files: Sequence[Member]) -> pl.LazyFrame:
         batches, schema={counter: pl.Boolean(), **schema}, is_pure=True, explain_name="FCS"
     )
     return source.drop(counter)
-
-
-def _gather_notes(sources: Sequence[Source], names: Sequence[str]) -> list[str]:
-    concerned = defaultdict(list)
-    for source, name in zip(sources, names, strict=True):
-        for note in (*source.notes, *["there are no events"] * (not source.events)):
-            concerned[note].append(name if "/" in name else source.path.name)
-    return [
-        f"In {files[0]}{f' and {len(files) - 1} more' * (len(files) > 1)}, {note}"
-        for note, files in concerned.items()
-    ]
-
-
-def _shared(
-    names: Sequence[str], columns: Sequence[Mapping[str, Column]], common: bool, notes: list[str]
-) -> list[str]:
-    """Return the columns that every file has, in the order of the first."""
-    shared = [n for n in columns[0] if n != "sample" and all(n in other for other in columns)]
-    extras, known = defaultdict(list), {*shared, "sample"}
-    for name, found in zip(names, columns, strict=True):
-        extras[tuple(sorted(found.keys() - known))].append(name)
-    if len(extras) > 1 and (not common or not shared):
-        lines = [
-            f"\n  {listing(files, 3)}: {listing(extra, 30) or 'no others'}"
-            for extra, files in list(extras.items())[:20]
-        ]
-        raise ValueError(
-            f"The files have different channels. Beside the {len(shared)} that all have, there are:"
-            + "".join(lines)
-            + "\nKeep only those that all have with `common=True`, or give a panel that names them."
-        )
-    if dropped := sorted({name for extra in extras for name in extra}):
-        notes.append(f"Not every file has {listing(dropped)}, so they were left out")
-    if moved := [n for n in shared if len({found[n].channel for found in columns}) > 1]:
-        notes.append(f"The channel of {listing(moved, 6)} differs between files")
-    return shared
-
-
-def _common_type(name: str, dtypes: Sequence[pl.DataType]) -> pl.DataType:
-    if len(set(dtypes)) == 1:
-        return dtypes[0]
-    if all(dtype.is_numeric() for dtype in dtypes):
-        return pl.Float64()
-    if any(dtype.is_float() for dtype in dtypes):
-        raise ValueError(f"The column {name!r} holds numbers in some files and text in others.")
-    return pl.String()
 
 
 def _samples_in(source: Source) -> list[str]:

@@ -30,7 +30,8 @@ def compensated(
         if matrix is None and asked is True:
             raise ValueError("It has no spillover matrix.")
         if matrix is None:
-            return replace(source, compensation="none: the file has no spillover matrix")
+            reason = "none: the file has no spillover matrix"
+            return replace(source, compensation=reason, lacks_matrix=True)
         if matrix.is_identity:
             return replace(source, compensation="none: the matrix has no spillover in it")
         return _with_matrix(source, asked, matrix)

@@ -13,9 +13,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from cytarium import _core
-from cytarium._base.names import METAL
+from cytarium._base.names import METAL, unused
 from cytarium.io import legacy
-from cytarium.io.channels import Channel, unused
+from cytarium.io.channels import Channel
 from cytarium.io.codes import WRITER, Coding, read_coding
 from cytarium.io.compensation import Compensation, compensated
 from cytarium.io.header import Header, naming, read_header

@@ -12,9 +12,8 @@ import polars as pl
 from cytarium._base.cells import require_markers
 from cytarium._base.checks import listing
 from cytarium._base.files import PathLike
-from cytarium._base.names import candidates, fold, match_names
+from cytarium._base.names import candidates, fold, match_names, unused
 from cytarium._base.tables import FORMULA, Table, TableLike, read_table, write_table
-from cytarium.io.channels import unused
 from cytarium.io.compensation import Compensation
 from cytarium.io.roles import COMPENSATED
 from cytarium.io.source import Column

@@ -38,7 +38,7 @@ _ROLES: dict[Role, re.Pattern[str]] = {
     "event length": _words(r"(?:event|cell)[ _.-]?length|^length$"),
     "instrument reading": _whole(
         r"cent(?:er|re)|offset|width|residual|amplitude|pulse[ _]?width|hdr-\w+|doublet|ratio"
-        r"|mahalanobis\w*|(?:sort|drop|trigger|plate|tray|index|saturat|waveform|merged|phase).*"
+        r"|mahalanobis\w*|(?:sort(?!il)|drop|trigger|plate(?!let)|tray|index|saturat|waveform|merged|phase).*"
         r"|(?:eccentricity|diffusivity|size|max intensity|total intensity|correlation|delta com"
         r"|cent(?:er|re) of mass|(?:radial|long axis|short axis) moment)\b.*"
     ),
@@ -46,8 +46,8 @@ _ROLES: dict[Role, re.Pattern[str]] = {
         r"^(?:|row|id|cell|cells|event|count|node|well|group|class|type|name|day|age|sex)$"
         r"|^(?:column|unnamed|event|cell|row|original)[ _.:#-]*(?:id|no|num\w*|count|index|\d*)$"
         r"|^(?:sample|file|patient|donor|subject|individual|batch|condition|population|label)"
-        r"|cluster|cell[ _.]?type|flowsom|phenograph|leiden|louvain|(?:^|_)(?:node|embed)(?:_|$)"
-        r"|umap|t-?sne|opt-?sne|^pca[ _]?\d|^pc_\d|^at_limit$|surface_distance$",
+        r"|cluster(?!in\b)|cell[ _.]?type|flowsom|phenograph|leiden|louvain|surface_distance$"
+        r"|(?:^|_)(?:node|embed)(?:_|$)|umap|t-?sne|opt-?sne|^pca[ _]?\d|^pc_\d|^at_limit$",
         re.IGNORECASE,
     ),
     "barcode": _words(
@@ -63,6 +63,8 @@ _ROLES: dict[Role, re.Pattern[str]] = {
     "beads": _words(r"beads?\d*|beaddist|eq\d?(?:beads?)?"),
     "autofluorescence": _words(r"^af(?:[ _-]?\d)?(?:-[ahw])?$|autofluor\w*"),
 }
+_DYES = ("viability", "DNA")
+_ANTIBODY = _words(r"cd\d+[a-z]*|ccr\d+|cxcr\d|hla-?[a-z]+|ig[adegm]|tcr\w*|ly-?6[cg]|foxp3")
 
 PULSE = re.compile(r"[-_. ](A|H|W|Area|Height|Width)$")
 """The suffix that says which measure of a pulse a channel holds."""
@@ -75,6 +77,7 @@ _NOT_A_MARKER = _words(
     r"|[a-h]|w|lin|log|area|height|width|int|fluorescence|empty|blank|unused|unstained|none|na"
     r"|(?:\d+)?(?:bckg|background)(?:\d+di)?|environ\w*|(?:fj)?comp|80arar(?:di)?"
 )
+_LIKE_A_DETECTOR = re.compile(r"^(?:B220|B7-[12]|Lin)(?![\w/-])")
 _STATE = re.compile(
     r"^p-?(?:[A-Z0-9]|p38)"
     r"|(?i:phospho|^(?:ifn|tnf|gm-?csf|ikb|cleaved|c-?parp|idu$|il-?\d+[abf]?$))"
@@ -84,14 +87,20 @@ _STATE = re.compile(
 def role(channel: str, marker: str = "") -> Role:
     """Return "signal" for what may be a marker, and otherwise what the channel is."""
     names = [COMPENSATED.sub("", channel), *([marker] if marker else [])]
-    found = (kind for kind, pattern in _ROLES.items() if any(map(pattern.search, names)))
+    # A detector is often named after a dye, such as DAPI, whatever it is used for.
+    stained = _ANTIBODY.search(marker) is not None
+    found = (
+        kind
+        for kind, pattern in _ROLES.items()
+        if any(map(pattern.search, [marker] if stained and kind in _DYES else names))
+    )
     return next(found, "signal")
 
 
 def names_a_marker(label: str) -> bool:
     """Whether `label` holds more than a metal, a dye or a detector."""
-    rest = _NOT_A_MARKER.sub("", METAL.sub("", label)) if label != "B220" else label
-    return re.search(r"[^\W_]", rest) is not None
+    rest = _NOT_A_MARKER.sub("", METAL.sub("", label))
+    return bool(re.search(r"[^\W_]", rest) or _LIKE_A_DETECTOR.search(label))
 
 
 def is_functional(marker: str) -> bool:

@@ -38,6 +38,8 @@ class Source(ABC):
     """What is done about spillover, and why."""
     spillover: Spillover | None = field(default=None, repr=False, kw_only=True)
     """The matrix that is applied, with this file's channel and column names."""
+    lacks_matrix: bool = field(default=False, repr=False, kw_only=True)
+    """Whether its own matrix was asked for, and it has none."""
 
     @abstractmethod
     def probe(self, names: Sequence[str], count: int) -> Floats:

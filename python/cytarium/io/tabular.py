@@ -1,6 +1,5 @@
 """Parquet and CSV files with a row per cell."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -10,6 +9,7 @@ from typing import Self
 import polars as pl
 
 from cytarium._base.cells import Floats
+from cytarium._base.names import channel_and_marker
 from cytarium.io.channels import column_names
 from cytarium.io.compensation import Compensation, compensated
 from cytarium.io.delimited import scan_text
@@ -35,9 +35,7 @@ class TableFile(Source):
             else:
                 frame, events = scan_text(location)
             schema = frame.collect_schema()
-        # FlowJo writes "FITC-A :: CD3".
-        pairs = [[*re.split(r"\s*::\s*", name, maxsplit=1), ""][:2] for name in schema]
-        channels, markers = zip(*pairs, strict=True)
+        channels, markers = zip(*map(channel_and_marker, schema), strict=True)
         names = column_names(channels, markers)
         if "sample" not in names and "Sample" in names:
             names[names.index("Sample")] = "sample"

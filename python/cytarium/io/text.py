@@ -8,6 +8,7 @@ MAX_TEXT_BYTES = 100_000_000
 HEADER_BYTES = 58
 # Two values for one of these would give two readings of the events.
 _DECISIVE = re.compile(r"\$(PAR|TOT|DATATYPE|BYTEORD|P\d+[BEGNR])")
+_KNOWN_START = rb"\$|(?i:SPILL|CREATOR|TRANSFORMATION|FLOWCORE)"
 
 
 class FcsError(ValueError):
@@ -83,13 +84,13 @@ def _keywords(segment: bytes, version: str, notes: list[str]) -> dict[str, str]:
 
     Many files also hold empty values, which the standard forbids and which look the same. A
     doubled delimiter after a keyword's name is one where no name could go on: in FCS 2.0, in a
-    standard keyword, or before one.
+    standard keyword, or before one or before another that decides how values are read.
     """
     delimiter = segment[:1]
     d = re.escape(delimiter)
     name = rb"[^%b]++" % d
     if version >= "3.0":
-        name = rb" *\$%b|%b(?:%b%b(?![$%b])%b)*" % (name, name, d, d, d, name)
+        name = rb" *\$%b|%b(?:%b%b(?!%b|%b)%b)*" % (name, name, d, d, _KNOWN_START, d, name)
     pair = re.compile(rb"%b*+(%b)%b((?:[^%b]++|%b%b)*+)(?:%b|\Z)" % (d, name, d, d, d, d, d))
     keywords: dict[str, str] = {}
     position = 1
@@ -102,8 +103,7 @@ def _keywords(segment: bytes, version: str, notes: list[str]) -> dict[str, str]:
 
 
 def _decode(raw: bytes, notes: list[str]) -> str:
-    try:
-        return raw.decode().strip(" \0\r\n\t")
-    except UnicodeDecodeError:
-        notes.append("keywords that are not UTF-8 were read as Latin-1")
-        return raw.decode("latin-1").strip(" \0\r\n\t")
+    text = raw.decode(errors="replace")
+    if "\ufffd" in text:
+        notes.append("keywords hold bytes that are not UTF-8, which were read as U+FFFD")
+    return text.strip(" \0\r\n\t")

@@ -14,8 +14,9 @@ from cytarium import _core
 from cytarium._base.cells import Frame
 from cytarium._base.checks import listing, require_columns
 from cytarium._base.files import PathLike, atomic
+from cytarium._base.names import unused
 from cytarium._base.progress import progress
-from cytarium.io.channels import MAX_CHANNELS, unused
+from cytarium.io.channels import MAX_CHANNELS
 from cytarium.io.codes import WRITER, Coding
 from cytarium.io.text import HEADER_BYTES, FcsError, read_text
 

@@ -15,9 +15,9 @@ import polars as pl
 from cytarium._base.cells import Frame
 from cytarium._base.checks import listing
 from cytarium._base.files import PathLike, atomic
+from cytarium._base.names import unused
 from cytarium._base.tables import TableLike
 from cytarium.io import Cohort, Member, Panel, open_cohort
-from cytarium.io.channels import unused
 from cytarium.io.fcs import FcsFile
 from cytarium.io.panel import Entry
 from cytarium.io.paths import Paths

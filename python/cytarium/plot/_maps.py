@@ -17,7 +17,8 @@ from cytarium.stats._groups import Doubles, Groups
 
 LARGE, SMALL = 680, 280
 """Pixels across a picture, and across one panel of several."""
-COARSE = 96
+# BLAS multiplies matrices up to this size on one thread, which is quicker than waking more.
+COARSE = 64
 MAX_NAMED = 84
 
 # Contours enclose these shares of the cells.
@@ -63,7 +64,7 @@ def show_labels(
         if names:
             spots.add(columns, layer_of.take(places))
     counts, means = raster.dots(_radius(canvas, LARGE))
-    _show_dots(axes, canvas, counts, np.moveaxis(means[:3] / np.maximum(means[3], 1), 0, -1))
+    _show_dots(axes, canvas, counts, (means[:3] / np.maximum(means[3], 1)).T)
     _write_names(axes, spots, list(names.values()))
     frame(axes, canvas, raster.counts)
 
@@ -77,9 +78,9 @@ def show_markers(panels: list[Axes], canvas: Canvas, size: int, contours: bool) 
         raise ValueError("There is no cell to draw: each has a null among these markers.")
     counts, means = raster.dots(_radius(canvas, size))
     density = raster.smoothed(canvas.bandwidth(canvas.placed))[0] if contours else None
-    for marker, (axes, image) in enumerate(zip(panels, means, strict=True)):
-        scale = ScalarMappable(Normalize(*_limits(image, counts)), VALUES)
-        _show_dots(axes, canvas, counts, scale.to_rgba(image)[..., :3])
+    for marker, (axes, values) in enumerate(zip(panels, means, strict=True)):
+        scale = ScalarMappable(Normalize(*_limits(values, counts[counts > 0])), VALUES)
+        _show_dots(axes, canvas, counts, scale.to_rgba(values)[:, :3])
         color_bar(scale, [axes], size / 300)
         if density is not None:
             show_contours(axes, canvas, density, contour_levels(density)[:1])
@@ -117,9 +118,8 @@ def _height(densities: Doubles, share: float) -> float:
     return float(descending[np.searchsorted(mass, share * mass[-1])])
 
 
-def _limits(means: Doubles, counts: Doubles) -> tuple[float, float]:
+def _limits(values: Doubles, weights: Doubles) -> tuple[float, float]:
     """Return the range of a marker's colours. Its top is high, as positive cells may be few."""
-    values, weights = means[counts > 0], counts[counts > 0]
     for shares in ([0.01, 0.998], [0, 1]):
         low, high = np.quantile(values, shares, weights=weights, method="inverted_cdf")
         if low < high:
@@ -133,12 +133,15 @@ def _radius(canvas: Canvas, size: int) -> float:
 
 
 def _show_dots(axes: Axes, canvas: Canvas, counts: Doubles, colors: Doubles) -> None:
-    """Lay colours on white, more opaque where there are more cells."""
-    solid = max(_height(counts, 0.75), 2)
+    """Lay a colour for each pixel that holds cells on white, more opaque where it holds more."""
+    filled = counts > 0
+    cells = counts[filled]
+    solid = max(_height(cells, 0.75), 2)
     faintest = 0.85 / solid**0.3
-    depth = np.log(np.clip(counts, 1, solid)) / np.log(solid)
-    opacity = np.where(counts > 0, faintest + (1 - faintest) * depth, 0)[..., None]
-    show_image(axes, canvas, (255.5 - 255 * opacity * (1 - colors)).astype(np.uint8))
+    opacity = faintest + (1 - faintest) * np.log(np.minimum(cells, solid)) / np.log(solid)
+    pixels = np.full((*counts.shape, 4), 255, np.uint8)
+    pixels[filled, :3] = 255.5 - 255 * opacity[:, None] * (1 - colors)
+    show_image(axes, canvas, pixels)
 
 
 def _write_names(axes: Axes, spots: Raster, names: list[str]) -> None:

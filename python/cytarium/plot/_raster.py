@@ -8,10 +8,11 @@ import polars as pl
 
 from cytarium._base.cells import Cells, Floats, Frame, require_markers
 from cytarium._base.checks import require_columns
+from cytarium._base.names import unused
 from cytarium._base.progress import progress
 from cytarium._base.verb import Batches
 from cytarium._core import summary
-from cytarium.stats._groups import Codes, Doubles, Groups, distinct, frames, schema_of, unused
+from cytarium.stats._groups import Codes, Doubles, Groups, distinct, frames, schema_of
 
 Extent: TypeAlias = tuple[float, float, float, float]
 
@@ -32,10 +33,14 @@ class Raster:
         summary.rasterize(list(columns), layers, self.extent, self.counts, self.sums)
 
     def dots(self, radius: float) -> tuple[Doubles, Doubles]:
-        """Return one layer's counts and mean values, with each cell drawn as a disc."""
-        counts = _spread(self.counts.astype(np.float64), radius)[0]
-        sums = _spread(self.sums.reshape(-1, *counts.shape), radius)
-        return counts, sums / np.maximum(counts, 1)
+        """Return one layer's counts, and the mean values in its pixels that hold cells.
+
+        Each cell is drawn as a disc.
+        """
+        counts = _spread(self.counts[0].astype(np.float64), radius)
+        filled = np.flatnonzero(counts > 0)
+        sums = [_spread(image.reshape(counts.shape), radius).take(filled) for image in self.sums]
+        return counts, np.reshape(sums, (len(sums), len(filled))) / counts.take(filled)
 
     def smoothed(self, width: float) -> Doubles:
         """Return the counts under a Gaussian, whose `width` is a share of the picture's."""
@@ -100,7 +105,7 @@ class Canvas:
 
     def _survey(self) -> None:
         low, high, probes = np.full(2, np.inf), np.full(2, -np.inf), np.empty((2, 0))
-        step, tallies, size = 1, [], unused(self._labels)
+        step, tallies, size = 1, [], unused("size", self._labels)
         for piece, rows in self._pieces([self.x, self.y]):
             self.total += rows
             for _, columns in self._finite(piece, [self.x, self.y]):
@@ -136,13 +141,17 @@ def _frame(low: Doubles, high: Doubles, probes: Doubles, square: bool) -> Extent
     return centre[0] - half[0], centre[0] + half[0], centre[1] - half[1], centre[1] + half[1]
 
 
-def _spread(images: Doubles, radius: float) -> Doubles:
+def _spread(image: Doubles, radius: float) -> Doubles:
+    """Sum over a disc around each pixel: each of its rows is a run, built from a shorter one."""
     if not (reach := int(radius)):
-        return images
-    size = images.shape[1]
-    padded = np.pad(images, ((0, 0), (reach, reach), (reach, reach)))
-    spread = np.zeros_like(images)
-    for row, column in np.ndindex(2 * reach + 1, 2 * reach + 1):
-        if np.hypot(row - reach, column - reach) <= radius:
-            spread += padded[:, row : row + size, column : column + size]
+        return image
+    size = len(image)
+    padded = np.pad(image, reach)
+    run, spread = padded[:, reach:-reach].copy(), np.zeros_like(image)
+    for half in range(reach + 1):
+        for column in (reach - half, reach + half) if half else ():
+            run += padded[:, column : column + size]
+        for row in range(2 * reach + 1):
+            if int(np.sqrt(radius**2 - (row - reach) ** 2)) == half:
+                spread += run[row : row + size]
     return spread

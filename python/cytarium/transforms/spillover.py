@@ -1,6 +1,5 @@
 """Spillover matrices, and compensating a frame with one."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from cytarium import _core
 from cytarium._base.cells import MAX_MARKERS, Cells, Markers, marker_names, require_markers
 from cytarium._base.checks import listing
-from cytarium._base.names import candidates, match_names
+from cytarium._base.names import candidates, channel_and_marker, match_names
 from cytarium._base.tables import TableLike, read_table
 from cytarium.transforms.columns import DataT, empty_columns, replaced
 
@@ -45,7 +44,7 @@ class Spillover:
             raise ValueError(
                 "The spillover matrix cannot be inverted: look for a repeated or an empty row."
             )
-        if np.allclose(values.diagonal(), 100):
+        if np.allclose(values.diagonal(), 100, rtol=1e-3):
             values /= 100
         values.flags.writeable = False
         object.__setattr__(self, "channels", tuple(channels))
@@ -63,20 +62,20 @@ class Spillover:
                 "It needs a row and a column for each channel."
             )
         names = sheet.columns[-size:]
+        channels, markers = zip(*map(channel_and_marker, names), strict=True)
         rows = list(range(size))
         if len(sheet.columns) > size:
-            labels = sheet.values(sheet.columns[0])
+            labels = [channel_and_marker(label)[0] for label in sheet.values(sheet.columns[0])]
+            found = [labels.index(m) for c in channels for m in candidates(c, labels)[:1]]
             # Rows may be named by dye, and then follow the order of the columns.
-            if sorted(labels) == sorted(names):
-                rows = [labels.index(name) for name in names]
+            rows = found if sorted(found) == rows else rows
         matrix = np.array([[sheet.number(row, name) for name in names] for row in rows])
-        if (matrix.diagonal() <= 0).any():
+        if not any(np.allclose(matrix.diagonal(), whole, rtol=1e-3) for whole in (1, 100)):
             raise ValueError(
                 f"In {sheet.source}, the diagonal must be 1 or 100: each dye's share of its own "
-                "channel. Put the rows in the order of the columns."
+                "channel. Put the rows in the order of the columns, and give the spillover "
+                "matrix, not its inverse."
             )
-        # FlowJo writes "FITC-A :: CD3".
-        channels, markers = zip(*([*re.split(r"\s*::\s*", n), ""][:2] for n in names), strict=True)
         return cls(channels, matrix, markers)
 
     @cached_property
