@@ -10,11 +10,12 @@ from polars.selectors import by_name
 
 from cytarium._base.cells import Cells, Data, Frame, Markers, marker_names, require_markers
 from cytarium._base.checks import valid_seed, whole
+from cytarium._base.names import unused
 from cytarium._base.sampling import choose, pieces
 from cytarium._core import summary
 from cytarium.som.grid import grid_positions
 from cytarium.som.model import Som
-from cytarium.stats._groups import Codes, Groups, distinct, frames, unused
+from cytarium.stats._groups import Codes, Groups, distinct, frames
 
 __all__ = ["knn_entropy", "knn_purity", "neighborhoods", "quantization_error", "topographic_error"]
 
@@ -42,7 +43,7 @@ def neighborhoods(
     k, cells, seed = whole("k", k, 1), whole("cells", cells, 1), valid_seed(seed)
     frame, axes, label = _labelled(data, labels, coordinates)
     groups = Groups(frame, [label])
-    row = unused([*axes, label])
+    row = unused("row", [*axes, label])
     frame = frame.select(by_name(distinct(axes, label)))
     total = int(groups.sizes[: len(groups) - groups.keys.to_series().null_count()].sum())
     if total < groups.sizes.sum():
@@ -126,7 +127,7 @@ def _labelled(
     if not isinstance(labels, pl.Series):
         array = np.asarray(labels)
         labels = pl.Series(array.tolist() if array.dtype == object else array, nan_to_null=True)
-    name = unused(data.columns)
+    name = unused("label", data.columns)
     return data.hstack([labels.alias(name)]), axes, name
 
 

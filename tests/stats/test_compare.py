@@ -241,3 +241,11 @@ def test_samples_without_a_group_are_named():
 def test_a_faulty_design_is_named(groups, options, message):
     with pytest.raises(ValueError, match=message):
         compare(of_1024(range(4)), groups, **options)
+
+
+@pytest.mark.parametrize("group", ["dose", "^d.*$"])
+def test_levels_of_a_float32_column_with_any_name(group):
+    doses = pl.Series([0] * 4 + [0.1] * 4, dtype=pl.Float32, strict=False)
+    cells = pl.DataFrame({"sample": range(8), "kind": ["T"] * 8, group: doses})
+    tests = cy.compare(cells, "kind", group=group, levels=(0, 0.1))
+    assert tests["samples_baseline", "samples_compared"].row(0) == (4, 4)

@@ -76,3 +76,12 @@ def test_grouping_by_a_measurement_is_refused(monkeypatch):
 
 def test_no_cells_give_no_rows():
     assert cy.medians(cy.datasets.simulate(0), "CD3", by="label").shape == (0, 3)
+
+
+@pytest.mark.parametrize("count", [255, 256, 1000, 4097, 70_000])
+def test_orders_that_mislead_a_sample_of_the_values(count):
+    rising = np.arange(count, dtype=np.float32)
+    columns = {f"period {p}": rising % p + rising / count for p in (2, 12, 20, 32, 82)}
+    columns |= {"rising": rising, "falling": -rising, "halves": (rising >= count // 2) * 1.0}
+    found = cy.medians(pl.DataFrame(columns).with_columns(group=0), list(columns), by="group")
+    assert found.row(0)[2:] == tuple(np.median(v.astype(np.float64)) for v in columns.values())

@@ -37,7 +37,7 @@ class _Dots:
         if levels is None and tests is not None:
             levels = tests.levels
         column = samples.get_column(group)
-        shown = _figure.shown(levels_of(column).drop_nulls(), levels)
+        shown = _figure.shown(levels_of(column).drop_nulls().alias(group), levels)
         if not 1 <= len(shown) <= len(PALETTE):
             raise ValueError(
                 f"{group!r} has {len(shown):,} levels, and a picture holds 1 to {len(PALETTE)}. "
@@ -191,11 +191,11 @@ def medians(
 
 def _chosen(table: Table, populations: Iterable[Any] | None) -> tuple[list[int], pl.DataFrame]:
     """Return the rows of the populations to show, and their labels."""
-    labels = table.populations.keys.to_series()
-    shown = _figure.shown(levels_of(labels), populations)
+    labels = table.populations.to_series()
+    shown = _figure.shown(levels_of(labels).alias(labels.name), populations)
     places = codes(labels, shown)
     rows = np.argsort(places, kind="stable")[: np.count_nonzero(places < len(shown))].tolist()
-    return rows, table.populations.keys[rows]
+    return rows, table.populations[rows]
 
 
 def _write_p(axes: Axes, x: float, p: float, form: str) -> None:

@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from cytarium._base.cells import Frame
-from cytarium.stats._groups import Doubles, codes, distinct, joined, levels_of
+from cytarium.stats._groups import Doubles, distinct, distinct_rows, joined
 from cytarium.stats._table import Table
 
 
@@ -31,10 +31,9 @@ class Shares(NamedTuple):
     ) -> Self:
         column, within = (None, parent) if isinstance(parent, pl.Expr) else (parent, None)
         table = Table.of(data, distinct(population, column), sample, describing, counts, within)
-        parents = np.zeros(len(table.counts), np.uint32)
+        parents = np.zeros(len(table.counts), np.intp)
         if column is not None:
-            names = table.populations.keys.get_column(column)
-            parents = codes(names, levels_of(names))
+            parents = distinct_rows(table.populations, [column])[1]
         sums = np.zeros((parents.max(initial=0) + 1, len(table.samples)), np.int64)
         np.add.at(sums, parents, table.counts)
         with np.errstate(invalid="ignore"):
@@ -63,7 +62,7 @@ def abundance(
     table whose rows each stand for as many cells as that column says.
     """
     shares = Shares.of(data, population, sample, distinct(keep), parent, counts)
-    populations, samples = shares.table.populations.keys, shares.table.samples
+    populations, samples = shares.table.populations, shares.table.samples
     sample_of, population_of = np.indices((len(samples), len(populations))).reshape(2, -1)
     return joined(
         *samples[sample_of],

@@ -48,7 +48,7 @@ def compare(
     depths = design.summarise(np.where(shares.totals > 0, shares.totals, np.nan)).means
     baseline, compared = summary.means + 100 * 0.5 / depths.mean(axis=0)
     return joined(
-        *shares.table.populations.keys,
+        *shares.table.populations,
         *_sides(design, summary, "percent"),
         pl.Series("log2_fold_change", np.log2(compared / baseline), nan_to_null=True),
         *design.p_values(shares.percents),
@@ -84,7 +84,7 @@ def compare_markers(
     summary = design.summarise(values)
     population_of, marker_of = np.indices(found.values.shape[:2]).reshape(2, -1)
     return joined(
-        *found.table.populations.keys[population_of],
+        *found.table.populations[population_of],
         pl.Series("marker", found.markers).gather(marker_of),
         *_sides(design, summary, "median"),
         pl.Series("difference", summary.means[1] - summary.means[0], nan_to_null=True),

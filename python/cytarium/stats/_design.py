@@ -34,7 +34,9 @@ def find_levels(column: pl.Series, levels: Iterable[Any]) -> list[Any]:
     present = levels_of(column).drop_nulls().to_list()
     found = []
     for level in [levels] if isinstance(levels, str) else levels:
-        same = [value for value in present if value == level or str(value) == str(level)]
+        # A float32 column holds 0.1 only roughly.
+        exact = np.float32(level) if column.dtype == pl.Float32 and type(level) is float else level
+        same = [value for value in present if value == exact or str(value) == str(level)]
         if not same:
             raise ValueError(
                 f"No sample has {column.name!r} {level!r}. It has {listing(present, 40) or 'none'}."

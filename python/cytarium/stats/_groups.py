@@ -16,6 +16,7 @@ from cytarium._base.sampling import pieces
 from cytarium._core import NotFinite
 
 Codes: TypeAlias = NDArray[np.uint32]
+Rows: TypeAlias = NDArray[np.intp]
 Doubles: TypeAlias = NDArray[np.float64]
 
 # Integers under this are looked up in an array rather than searched for.
@@ -53,23 +54,35 @@ def distinct(*names: str | Iterable[str] | None) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def unused(names: Iterable[str]) -> str:
-    """Return a column name that is none of `names`."""
-    return "?" * (1 + max(map(len, names), default=0))
-
-
 def joined(*columns: pl.Series) -> pl.DataFrame:
     """Return the columns of a result as a frame, unless a user's column has a name of ours."""
     names = [column.name for column in columns]
     if clash := distinct(name for name in names if names.count(name) > 1):
         raise ValueError(f"The result would have two columns {listing(clash)}. Rename yours.")
-    return pl.DataFrame(dict(zip(names, columns, strict=True)))
+    return columns[0].to_frame().hstack(list(columns[1:]))
 
 
 def levels_of(column: pl.Series) -> pl.Series:
     """Return the distinct values, sorted, with any null last."""
     # Without its name, which polars would read as a pattern if it looked like one.
-    return column.alias("").unique().sort(nulls_last=True).alias(column.name)
+    return column.alias("").unique().sort(nulls_last=True)
+
+
+def distinct_rows(keys: pl.DataFrame, names: Sequence[str]) -> tuple[pl.DataFrame, Rows]:
+    """Return the sorted combinations of `names` in a small table, and the one of each row."""
+    first = found = np.zeros(len(keys), np.intp)
+    for name in names:
+        ranks = _ranks(keys.get_column(name))
+        paired = found * (ranks.max(initial=0) + 1) + ranks
+        _, first, found = np.unique(paired, return_index=True, return_inverse=True)
+    return joined(*(keys.get_column(name)[first] for name in names)), found
+
+
+def _ranks(column: pl.Series) -> NDArray[np.intp]:
+    """Return numbers that sort as `levels_of` sorts the values."""
+    if column.dtype == pl.Null:
+        return np.zeros(len(column), np.intp)
+    return _filled(column.alias("").rank("dense").to_numpy(), len(column) + 1)
 
 
 def codes(column: pl.Series, levels: pl.Series) -> Codes:
@@ -112,18 +125,13 @@ class Groups:
         keys = [f"key{i}" for i in range(len(names))]
         columns = [by_name(name).alias(key) for name, key in zip(names, keys, strict=True)]
         size = pl.len() if counts is None else _checked_counts(data, counts).sum()
-        table = data.lazy().group_by(columns).agg(size=size).collect(engine="streaming")
-        table = table.sort(keys, nulls_last=True)
-        self.keys = pl.DataFrame({name: table[key] for name, key in zip(names, keys, strict=True)})
+        query = data.lazy().group_by(columns).agg(size=size).sort(keys, nulls_last=True)
+        table = query.collect(engine="streaming")
+        self.keys = joined(*(table[k].alias(name) for name, k in zip(names, keys, strict=True)))
         self.sizes: NDArray[np.int64] = table["size"].cast(pl.Int64).to_numpy()
 
     def __len__(self) -> int:
         return len(self.sizes)
-
-    def only(self, names: Sequence[str]) -> "Groups":
-        """Return the coarser groups of some of the columns, without reading the cells again."""
-        size = unused(self.keys.columns)
-        return Groups(self.table(size), names, size)
 
     def table(self, size: str) -> pl.DataFrame:
         """Return the keys, with the sizes in a column named `size`."""

@@ -15,6 +15,7 @@ from cytarium.stats._table import Table, require_room
 
 # Values held at one time: 256 MB. Groups that do not fit take further passes over the cells.
 _BUDGET = 1 << 26
+_REUSED = 1 << 24
 
 
 def medians(data: Frame, markers: Markers, *, by: str | Iterable[str]) -> pl.DataFrame:
@@ -71,9 +72,8 @@ class SampleMedians(NamedTuple):
         names, least = marker_names(data, markers), whole("min_cells", min_cells, 1)
         table = Table.of(data, [population], sample, describing, counts)
         require_room(table.counts.size * len(names), f"{population!r} and {sample!r}")
-        groups = table.groups.only(distinct(sample, population))
         values = np.full((*table.counts.shape, len(names)), np.nan)
-        values[table.places(groups.keys)] = median_rows(data, names, groups, counts).T
+        values[table.places] = median_rows(data, names, table.groups, counts).T
         values[table.counts < least] = np.nan
         return cls(table, names, values.transpose(0, 2, 1))
 
@@ -84,8 +84,8 @@ def _search(data: Frame, markers: Sequence[str], groups: Groups) -> Doubles:
         return np.empty((len(markers), 0))
     index, step = None, len(markers)
     if isinstance(data, pl.DataFrame):
-        # Reading again is free here, so take as few markers at a time as one pass can finish.
-        index, step = groups.index(data), max(threads(), _BUDGET // len(data))
+        # Reading again is free here, and a few markers at a time reuse the same memory.
+        index, step = groups.index(data), threads() * max(_REUSED // threads() // len(data), 1)
     found = []
     for start in range(0, len(markers), step):
         some = markers[start : start + step]

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from cytarium._base.cells import Frame
 from cytarium._base.checks import listing
-from cytarium.stats._groups import Codes, Groups, codes, distinct, levels_of, schema_of, unused
+from cytarium._base.names import unused
+from cytarium.stats._groups import Groups, Rows, distinct, distinct_rows, levels_of, schema_of
 
 MAX_ENTRIES = 20_000_000
 
@@ -21,7 +22,9 @@ class Table:
 
     groups: Groups
     """The combinations of sample and population that occur."""
-    populations: Groups
+    places: tuple[Rows, Rows]
+    """The population and the sample of each of `groups` that is counted."""
+    populations: pl.DataFrame
     samples: pl.DataFrame
     """A row for each sample: its name, then the columns that describe it."""
     counts: NDArray[np.int64]
@@ -44,30 +47,27 @@ class Table:
                 f"with `sample=`. It has {listing(schema, 60)}."
             )
         names = distinct(sample, describing, populations)
-        flag = unused(schema)
+        flag = unused("within", schema)
         if within is not None:
             data = data.lazy().with_columns(_condition(data, within).alias(flag))
             names.append(flag)
         groups = Groups(data, names, counts)
         require_cells(data, groups, counts)
-        samples = _samples(groups.keys, sample, describing)
-        inside = np.ones(len(groups), bool) if within is None else groups.keys[flag].to_numpy()
-        members = groups.keys.filter(inside)
-        found = Groups(members, populations)
+        samples, sample_of = _samples(groups.keys, sample, describing)
+        members, sizes = groups.keys, groups.sizes
+        if within is not None:
+            inside = members[flag].to_numpy()
+            members, sizes, sample_of = members.filter(inside), sizes[inside], sample_of[inside]
+        found, population_of = distinct_rows(members, populations)
         require_room(len(found) * len(samples), f"{listing(populations)} and {sample!r}")
-        table = cls(groups, found, samples, np.zeros((len(found), len(samples)), np.int64))
-        table.counts[table.places(members)] = groups.sizes[inside]
-        return table
-
-    def places(self, rows: pl.DataFrame) -> tuple[Codes, Codes]:
-        """Return the population and the sample of each row."""
-        names = self.samples.to_series()
-        return self.populations.index(rows), codes(rows.get_column(names.name), names)
+        table = np.zeros((len(found), len(samples)), np.int64)
+        table[population_of, sample_of] = sizes
+        return cls(groups, (population_of, sample_of), found, samples, table)
 
 
 def require_cells(data: Frame, groups: Groups, counts: str | None) -> None:
     """Refuse a table from `abundance` or `medians` where its rows would be taken for cells."""
-    if counts is None and "count" in data.collect_schema() and groups.sizes.max(initial=0) == 1:
+    if counts is None and groups.sizes.max(initial=0) == 1 and "count" in data.collect_schema():
         raise ValueError(
             f"The data has one row for each {listing(groups.keys.columns)}, so it is a table of "
             "counts and not of cells. Say so with `counts='count'`."
@@ -93,17 +93,19 @@ def _condition(data: Frame, within: pl.Expr) -> pl.Expr:
     return within.fill_null(False)
 
 
-def _samples(keys: pl.DataFrame, sample: str, describing: Sequence[str]) -> pl.DataFrame:
+def _samples(
+    keys: pl.DataFrame, sample: str, describing: Sequence[str]
+) -> tuple[pl.DataFrame, Rows]:
     if keys.get_column(sample).has_nulls():
         raise ValueError(f"Some cells have no {sample!r}. Give them one, or drop them.")
-    samples = Groups(keys, distinct(sample, describing)).keys
+    samples, sample_of = distinct_rows(keys, distinct(sample, describing))
     names = samples.to_series().alias("")
-    if (repeated := names.is_duplicated()).any():
-        first = names.filter(repeated)[0]
-        values = map(levels_of, samples.filter(names == first))
-        varied = next(column for column in values if len(column) > 1)
+    if names.n_unique() < len(names):
+        first = names.filter(names.is_duplicated())[0]
+        values = {column.name: levels_of(column) for column in samples.filter(names == first)}
+        name, varied = next(pair for pair in values.items() if len(pair[1]) > 1)
         raise ValueError(
-            f"Sample {first!r} has more than one {varied.name!r}: {listing(varied)}. That column "
+            f"Sample {first!r} has more than one {name!r}: {listing(varied)}. That column "
             "must describe whole samples; give each sample a name of its own."
         )
-    return samples
+    return samples, sample_of

@@ -4,6 +4,7 @@
 //! last cell has passed, so cells that come sample by sample need one pass. A group that does not
 //! fit is counted into a histogram instead, and the next pass looks only at the median's bin.
 
+use fearless_simd::{Level, dispatch};
 use rayon::prelude::*;
 
 use super::key;
@@ -108,14 +109,23 @@ impl Medians {
             .collect::<Result<Vec<_>>>()?;
         let markers = self.markers.par_iter_mut().enumerate();
         markers.try_for_each(|(index, marker)| {
-            let (mut values, mut keys) = (Vec::new(), Vec::new());
+            let (mut values, mut keys) = (vec![0.0; CHUNK], vec![0; CHUNK]);
+            let (values, keys) = (&mut values[..CHUNK], &mut keys[..CHUNK]);
             for (chunk, sorted) in chunks.iter().enumerate() {
                 control.check()?;
-                values.resize(sorted.places.len(), 0.0);
-                cells.read(index, chunk * CHUNK, &mut values)?;
-                keys.clear();
-                keys.extend(sorted.places.iter().map(|&at| key(values[usize::from(at)])));
-                let mut rest = &keys[..];
+                let count = sorted.places.len();
+                dispatch!(Level::new(), _ => {
+                    cells.read(index, chunk * CHUNK, &mut values[..count])?;
+                    // The remainder spares a check of bounds, and the loop after it vectorizes.
+                    for (out, &at) in keys.iter_mut().zip(&sorted.places) {
+                        *out = values[usize::from(at) % CHUNK].to_bits();
+                    }
+                    for out in &mut keys[..count] {
+                        *out = key(f32::from_bits(*out));
+                    }
+                    Ok::<_, Error>(())
+                })?;
+                let mut rest = &keys[..count];
                 for &(group, count) in &sorted.runs {
                     marker.add(group, &rest[..count], sizes[group])?;
                     rest = &rest[count..];
@@ -214,7 +224,8 @@ impl Search {
         let (lower, upper) = match std::mem::replace(&mut self.store, Store::Unopened) {
             Store::Kept(kept) if kept.len() != self.inside as usize => return Err(changed()),
             Store::Kept(mut kept) => {
-                let (_, &mut lower, higher) = kept.select_nth_unstable(self.rank as usize);
+                let rank = shortlist(&mut kept, self.rank as usize);
+                let (_, &mut lower, higher) = kept.select_nth_unstable(rank);
                 (lower, higher.iter().copied().fold(self.above, u32::min))
             }
             Store::Counted(histogram) => match self.narrow(&histogram)? {
@@ -295,6 +306,37 @@ impl Sorted {
         }
         Ok(Self { places, runs })
     }
+}
+
+/// Drops the keys that are plainly below `rank` or above the next, and returns the new `rank`.
+///
+/// This is Floyd and Rivest's step: a sample gives two bounds, and a count checks them.
+fn shortlist(keys: &mut Vec<u32>, rank: usize) -> usize {
+    if keys.len() < 256 {
+        return rank;
+    }
+    let step = (keys.len() as f64).cbrt() as usize * 2;
+    let mut sample: Vec<u32> = keys.iter().step_by(step).copied().collect();
+    let margin = sample.len().isqrt() * 5 / 4;
+    let last = (rank / step + margin).min(sample.len() - 1);
+    let high = *sample.select_nth_unstable(last).1;
+    let first = (rank / step).saturating_sub(margin);
+    let low = *sample[..=last].select_nth_unstable(first).1;
+    let count = |(below, upto): (u32, u32), &key: &u32| {
+        (below + u32::from(key < low), upto + u32::from(key <= high))
+    };
+    let (below, upto) = dispatch!(Level::new(), _ => keys.iter().fold((0, 0), count));
+    if rank < below as usize || rank + 1 >= upto as usize {
+        return rank;
+    }
+    let (all, mut kept) = (&mut keys[..], 0);
+    for at in 0..all.len() {
+        let key = all[at];
+        all[kept] = key;
+        kept += usize::from(key.wrapping_sub(low) <= high - low);
+    }
+    keys.truncate(kept);
+    rank - below as usize
 }
 
 /// Undoes [`key`].
