@@ -265,3 +265,30 @@ def test_markers_that_look_like_something_else_are_kept(fcs):
     values = np.random.default_rng(0).lognormal(6, 1, (50, 6))
     panel = cy.infer_panel(fcs(values, [*kept, "PI-A=Viability"]))
     assert panel.lineage == [name.partition("=")[2] for name in kept]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("marker,arcsinh cofactor\nCD3,5", "meant as 'cofactor'"),
+        ("marker,type\nCD3,lineage\npS6,state", "meant as 'class'"),
+        ("marker,scale\nCD3,logicle", "meant as 'transform'"),
+        ("channel,marker\nFL1-A,sample", "names the files"),
+    ],
+)
+def test_a_panel_column_under_another_name_is_not_passed_over(saved, text, message):
+    with pytest.raises(ValueError, match=message):
+        cy.io.Panel.read(saved(text))
+
+
+def test_signs_in_a_condition_are_not_taken_for_part_of_a_name(fcs, saved):
+    cells = pl.DataFrame({"CD4": [1.0, 50], "CD45": [50.0, 1], "at_limit": [True, False]})
+    for text in ("!at_limit", "CD4/5 > 2"):
+        assert cells.filter(cy.io.condition(text, cells.schema))["CD4"].to_list() == [50]
+    for text in ("CD4*5 > 2", "-CD4 > 2", "(CD4 > 2 or CD4 > CD45) and CD4 < 9"):
+        with pytest.raises(ValueError, match="no brackets, and no arithmetic"):
+            cy.io.condition(text, cells.schema)
+    sheet = saved("file,batch\na,Pilot")
+    cohort, _ = cy.io.open_cohort(fcs([100, 200], ["CD4"]), samples=sheet)
+    with pytest.raises(ValueError, match="never 'pilot', but it is 'Pilot'"):
+        cy.io.condition("batch != pilot", cohort)

@@ -173,3 +173,8 @@ def test_matrix_rows_out_of_order_are_matched_by_name_or_refused(saved):
     assert named.matrix.tolist() == [[1, 0.1], [0.02, 1]]
     with pytest.raises(ValueError, match="diagonal must be 1 or 100"):
         cy.transforms.Spillover.read(saved(header + "PE,0.02,1\nFITC,1,0.1"))
+
+
+def test_a_matrix_with_percent_signs(saved):
+    matrix = cy.transforms.Spillover.read(saved(";A;B\nA;100%;12,5 %\nB;0%;100%")).matrix
+    assert matrix.tolist() == [[1, 0.125], [0, 1]]

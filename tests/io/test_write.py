@@ -128,3 +128,19 @@ def test_anndata_layers_sparse_values_and_cell_names():
     cells = cy.from_anndata(adata, layer="raw")
     assert cells.row(1, named=True) == {"0": 0, "1": 1, "umap_1": 1, "umap_2": 1, "obs_names": "q"}
     assert list(cy.to_anndata(cells, ["0"]).obs_names) == ["p", "q"]
+
+
+def test_no_other_file_is_replaced_unasked(saved):
+    cells = pl.DataFrame({"A": [1.0]})
+    for path in (saved("file,group"), saved("FCS3.0  cut short", "damaged.fcs")):
+        with pytest.raises(ValueError, match="overwrite=True"):
+            cy.write_fcs(cells, path)
+    assert cy.read_fcs(cy.write_fcs(cells, saved("", "empty.fcs")))["A"].to_list() == [1]
+
+
+def test_numbered_samples_stay_apart(tmp_path):
+    cells = pl.DataFrame({"A": [1.0, 2.0], "sample": [3, 4]})
+    for path in (tmp_path / "all.fcs", f"{tmp_path}/new/"):
+        assert cy.read_fcs(cy.write_fcs(cells, path)).rows() == [(1, "3"), (2, "4")]
+    with pytest.warns(cy.FcsWarning, match="several files were joined as the samples '3'"):
+        cy.read_fcs([tmp_path / "all.fcs", tmp_path / "new/3.fcs"])

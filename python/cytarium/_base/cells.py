@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from cytarium._base.checks import listing, require_columns
+from cytarium._base.checks import kind_of, listing, require_columns
 
 Floats: TypeAlias = NDArray[np.float32]
 Frame: TypeAlias = pl.DataFrame | pl.LazyFrame
@@ -66,11 +66,20 @@ def require_markers(data: Data, markers: Sequence[str]) -> None:
             )
 
 
+def schema_of(data: Frame) -> pl.Schema:
+    """Return the columns of a frame, or raise a ValueError for anything else."""
+    if not isinstance(data, Frame):
+        raise ValueError(
+            f"This needs a polars frame with named columns, not a {kind_of(data)}. "
+            "Convert it with `polars.DataFrame(data)`."
+        )
+    return data.collect_schema()
+
+
 def _matrix(data: object) -> NDArray[Any]:
     if not isinstance(data, np.ndarray):
-        kind = f"{type(data).__module__.partition('.')[0]}.{type(data).__name__}"
         raise ValueError(
-            f"`data` must be a polars frame or a 2-D NumPy array, not a {kind}. "
+            f"`data` must be a polars frame or a 2-D NumPy array, not a {kind_of(data)}. "
             "Convert it with `polars.DataFrame(data)` or `numpy.asarray(data)`."
         )
     if data.ndim != 2 or data.dtype.kind not in "fiu":

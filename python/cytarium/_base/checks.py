@@ -43,6 +43,12 @@ def listing(items: Iterable[object], most: int = 12) -> str:
     return ", ".join(quoted[:most]) + rest
 
 
+def kind_of(value: object) -> str:
+    """Name a value's type with its package, as "pandas.DataFrame"."""
+    package = type(value).__module__.partition(".")[0]
+    return f"{package}.{type(value).__name__}".removeprefix("builtins.")
+
+
 def closest(name: str, known: Iterable[str]) -> list[str]:
     """Return up to three of `known` that look most like `name`."""
     folded = {candidate.casefold(): candidate for candidate in known}

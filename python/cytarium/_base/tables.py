@@ -15,7 +15,7 @@ from typing import TypeAlias
 
 import polars as pl
 
-from cytarium._base.checks import listing
+from cytarium._base.checks import kind_of, listing
 from cytarium._base.files import PathLike, atomic
 from cytarium._base.names import fold
 
@@ -70,11 +70,12 @@ class Table:
         """Read one cell as a finite number, with a decimal point or comma, unless ambiguous."""
         text = self.rows[row][self.columns.index(column)]
         plain = re.sub(r"\s", "", unicodedata.normalize("NFKC", text)).replace("\u2212", "-")
+        whole, plain = 100 if plain.endswith("%") else 1, plain.removesuffix("%")
         problem = "which is not a number"
         if (unsure := THOUSANDS.fullmatch(plain)) and unsure[1] != self._decimal_mark:
             problem = f"where {unsure[1]!r} could mark thousands or decimals; write it without"
         elif _NUMBER.fullmatch(plain):
-            value = float(plain.replace(",", "."))
+            value = float(plain.replace(",", ".")) / whole
             if math.isfinite(value):
                 return value
         raise ValueError(f"In {self.where(row)}, {column!r} is {text!r}, {problem}.")
@@ -82,9 +83,8 @@ class Table:
     @cached_property
     def _decimal_mark(self) -> str | None:
         """The mark of the numbers that can be read only one way, if they show one."""
-        sure = (
-            c for r in self.rows for c in r if _NUMBER.fullmatch(c) and not THOUSANDS.fullmatch(c)
-        )
+        cells = (cell.rstrip(" %") for row in self.rows for cell in row)
+        sure = (c for c in cells if _NUMBER.fullmatch(c) and not THOUSANDS.fullmatch(c))
         marks = {mark for cell in sure for mark in ".," if mark in cell}
         # Spreadsheets separate with semicolons where the comma marks decimals.
         return "." if "." in marks or not (marks or self.semicolons) else next(iter(marks), None)
@@ -102,7 +102,7 @@ def read_table(table: TableLike, kind: str = "table", *, expect: Collection[str]
         return _shape(f"the {kind}", [row for row in enumerate(cells) if any(row[1])])
     if not isinstance(table, str) and not hasattr(table, "__fspath__"):
         raise ValueError(
-            f"The {kind} must be a path or a polars DataFrame, not a {type(table).__name__}."
+            f"The {kind} must be a path or a polars DataFrame, not a {kind_of(table)}."
         )
     path, source = Path(table).expanduser(), f"the {kind} {table}"
     if not path.is_file():

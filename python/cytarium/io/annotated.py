@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from cytarium._base.cells import Cells, Frame, Markers, marker_names
+from cytarium._base.cells import Cells, Frame, Markers, marker_names, schema_of
 from cytarium._base.checks import listing
 from cytarium._base.names import unused
 from cytarium._base.runtime import optional
@@ -21,8 +21,7 @@ def to_anndata(data: Frame, markers: Markers) -> Any:
     `obsm["X_embedsom"]`, for `scanpy.pl.embedding(adata, "embedsom")`.
     """
     anndata, pandas = optional("anndata", "anndata"), optional("pandas", "anndata")
-    if not isinstance(data, Frame):
-        raise ValueError(f"`data` must be a polars frame, not a {type(data).__name__}.")
+    schema_of(data)
     names = marker_names(data, markers)
     frame = data.collect() if isinstance(data, pl.LazyFrame) else data
     matrix = np.empty((len(frame), len(names)), np.float32)

@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
@@ -124,6 +125,8 @@ class Cohort:
         samples: list[tuple[str, Path | None]] = []
         for name, source, own in zip(names, sources, inside, strict=True):
             samples += [(sample, None) for sample in own] or [(name, source.path)]
+        if spread := [name for name, uses in Counter(n for n, _ in samples).items() if uses > 1]:
+            notes.append(f"Cells of several files were joined as the samples {listing(spread, 4)}")
         samples = list(dict.fromkeys(samples))
         rows = [{}] * len(samples) if sheet is None else join_sheet(sheet, samples, notes)
         fields = {name: row for (name, _), row in zip(samples, rows, strict=True)}

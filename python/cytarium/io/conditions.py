@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -18,6 +18,8 @@ _COMPARISONS: dict[str, Callable[[Any, Any], pl.Expr]] = {
 }
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _QUOTED = r"""(?:"[^"]*"|'[^']*'|`[^`]*`)"""
+# Names match whatever their punctuation, but these signs would have changed the meaning.
+_SIGNS = re.compile(r"^[-!~]|[*+^]|\s-\s|/(?=\s*[\d.]+$)|\((?!.*\))|^[^(]*\)")
 _EXAMPLE = "Write, for example, 'DNA1 > 100' or '0.8 < FSC-H / FSC-A < 1.2'."
 
 
@@ -30,10 +32,12 @@ def condition(text: str, data: Cohort | Mapping[str, pl.DataType]) -> pl.Expr:
     """
     schema = dict(data.schema if isinstance(data, Cohort) else data)
     names = {name: name for name in schema}
+    labels = {}
     if isinstance(data, Cohort):
+        labels = {column.name: column.fill_null("").to_list() for column in data.samples}
         for name, column in data.files[0].columns.items():
             names |= {alias: name for alias in (column.channel, column.name) if alias not in names}
-    parser = _Parser(names, schema)
+    parser = _Parser(names, schema, labels)
     try:
         options = [
             reduce(operator.and_, map(parser.clause, _split(r"\sand\s|&+", option)[::2]))
@@ -59,11 +63,16 @@ def _unquoted(text: str) -> str:
 
 
 class _Parser:
-    def __init__(self, names: Mapping[str, str], schema: Mapping[str, pl.DataType]) -> None:
-        self._names, self._schema = names, schema
+    def __init__(
+        self,
+        names: Mapping[str, str],
+        schema: Mapping[str, pl.DataType],
+        labels: Mapping[str, Sequence[str]],
+    ) -> None:
+        self._names, self._schema, self._labels = names, schema, labels
 
     def clause(self, text: str) -> pl.Expr:
-        if negated := re.match(r"not\s+", text, re.IGNORECASE):
+        if negated := re.match(r"not\s+|[!~]\s*", text, re.IGNORECASE):
             return ~self.clause(text[negated.end() :])
         parts = _split("[<>!=]=|[<>=]", text)
         terms, signs = parts[::2], parts[1::2]
@@ -79,7 +88,11 @@ class _Parser:
             if len(signs) > 1 or "<" in signs[0] or ">" in signs[0]:
                 raise ValueError(f"{known!r} holds text, so it takes only == and !=.")
             column = pl.selectors.by_name(known).as_expr().cast(pl.String).fill_null("")
-            return _COMPARISONS[signs[0]](column, _unquoted(terms[1]))
+            value, present = _unquoted(terms[1]), self._labels.get(known, [])
+            # A value that no file has is allowed: the condition may be replayed on other files.
+            if value not in present and (alike := candidates(value, present)):
+                raise ValueError(f"{known!r} is never {value!r}, but it is {alike[0]!r}.")
+            return _COMPARISONS[signs[0]](column, value)
         if all(map(_NUMBER.fullmatch, terms)):
             raise ValueError(f"It names no channel. {_EXAMPLE}")
         values = list(map(self._term, terms))
@@ -89,7 +102,9 @@ class _Parser:
         return reduce(operator.and_, [*tests, *(value.is_not_nan() for value in values)])
 
     def _find(self, text: str) -> str | None:
-        found = {self._names[name] for name in candidates(_unquoted(text), self._names)}
+        signs = set(_SIGNS.findall(text)) if text == _unquoted(text) else set()
+        fitting = candidates(_unquoted(text), self._names)
+        found = {self._names[n] for n in fitting if all(sign.strip() in n for sign in signs)}
         return found.pop() if len(found) == 1 and not _NUMBER.fullmatch(text) else None
 
     def _term(self, text: str) -> pl.Expr:
@@ -104,6 +119,10 @@ class _Parser:
             if all(self._find(side) or _NUMBER.fullmatch(side) for side in (above, below)):
                 return self._term(above) / self._term(below)
         wanted = _unquoted(text)
+        if text == wanted and not self._find(text) and _SIGNS.search(text):
+            raise ValueError(
+                f"In {text!r}, there can be no brackets, and no arithmetic but a ratio."
+            )
         name = self._find(text) or match_names([wanted], self._names, "the condition")[wanted]
         if not self._schema[name].is_numeric():
             raise ValueError(f"{name!r} holds text, not numbers.")

@@ -76,12 +76,7 @@ class Panel:
                 f"Cannot use {sheet.source}: it needs a `channel` or a `marker` column, and it "
                 f"has {listing(sheet.columns)}."
             )
-        absent = [_COLUMNS[name][0] for name, column in found.items() if not column]
-        for column in set(sheet.columns) - set(found.values()):
-            if near := difflib.get_close_matches(column.casefold(), absent[:5], 1, 0.85):
-                raise ValueError(
-                    f"In {sheet.source}, is {column!r} meant as {near[0]!r}? Rename it."
-                )
+        _refuse_misnamed(sheet, found)
         entries = [_entry(sheet, row, found) for row in range(len(sheet.rows))]
         # Unused channels often share a name, such as "empty" or "DNA".
         uses = Counter(entry.marker for entry in entries)
@@ -225,6 +220,19 @@ def _transform(kind: str, numbers: dict[str, float]) -> Transform | Open | None:
     return _KINDS[kind](**numbers)
 
 
+def _refuse_misnamed(sheet: Table, found: dict[str, str | None]) -> None:
+    """Other columns are passed over, so stop at one that seems meant as a missing one of ours."""
+    absent = [name for name in list(_COLUMNS)[:5] if not found[name]]
+    for column in (column for column in sheet.columns if column not in found.values()):
+        values = set(map(fold, sheet.values(column)))
+        near = difflib.get_close_matches(column.casefold(), absent, 1, 0.85)
+        near += ["cofactor"] * ("cofactor" in fold(column))
+        for name, words in {"class": set(_USES), "transform": set(_TRANSFORMS)}.items():
+            near += [name] * (values <= words and bool(values - {"", "na", "none"}))
+        if meant := [name for name in near if name in absent]:
+            raise ValueError(f"In {sheet.source}, is {column!r} meant as {meant[0]!r}? Rename it.")
+
+
 def _entry(sheet: Table, row: int, found: dict[str, str | None]) -> Entry:
     cells = dict(zip(sheet.columns, sheet.rows[row], strict=True))
     text = {
@@ -233,6 +241,8 @@ def _entry(sheet: Table, row: int, found: dict[str, str | None]) -> Entry:
     where = sheet.where(row)
     if not text["channel"] and not text["marker"]:
         raise ValueError(f"In {where}, there is no channel and no marker. Fill one in.")
+    if text["marker"] == "sample":
+        raise ValueError(f"In {where}, the marker is 'sample', which names the files. Rename it.")
     use = _USES.get(fold(text["class"])) if found["class"] else "lineage"
     if use is None:
         raise ValueError(

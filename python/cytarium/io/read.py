@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 import polars as pl
 
-from cytarium._base.checks import one_of
+from cytarium._base.checks import kind_of, one_of
 from cytarium._base.progress import progress
 from cytarium._base.tables import TableLike
 from cytarium.io import infer
@@ -18,7 +18,7 @@ from cytarium.io.panel import FrameT, Panel
 from cytarium.io.paths import FCS_SUFFIXES, PARQUET_SUFFIXES, TEXT_SUFFIXES, Paths, find_files
 from cytarium.io.source import Source
 from cytarium.io.tabular import TableFile
-from cytarium.transforms.spillover import MatrixLike, as_spillover
+from cytarium.transforms.spillover import MatrixLike, Spillover, as_spillover
 
 Compensate: TypeAlias = Literal["auto"] | bool | MatrixLike
 PanelLike: TypeAlias = Panel | TableLike
@@ -192,6 +192,11 @@ def _as_panel(panel: PanelLike | None) -> Panel | None:
 def _choice(compensate: Compensate) -> Compensation:
     if isinstance(compensate, bool):
         return compensate
+    if not isinstance(compensate, str | os.PathLike | pl.DataFrame | Spillover):
+        raise ValueError(
+            '`compensate` must be "auto", True, False, or a matrix with its channels\' names '
+            f"(a file, a frame or a `Spillover`), not a {kind_of(compensate)}."
+        )
     return (
         "auto" if isinstance(compensate, str) and compensate == "auto" else as_spillover(compensate)
     )

@@ -1,6 +1,7 @@
 """Writing FCS 3.1."""
 
 import math
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -11,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from cytarium import _core
-from cytarium._base.cells import Frame
+from cytarium._base.cells import Frame, schema_of
 from cytarium._base.checks import listing, require_columns
 from cytarium._base.files import PathLike, atomic
 from cytarium._base.names import unused
@@ -48,16 +49,18 @@ def write_fcs(
 
     Args:
         data: The events. A `sample` column with one value per file is left to the file's name.
-        path: The file, or with `by` the folder. An existing folder implies `by="sample"`.
+        path: The file, or with `by` the folder. An existing folder, or a path that ends with a
+            slash, implies `by="sample"`.
         by: A column; one file is written for each of its values, all with the same codes.
         channels: The detector name ($PnN) for some columns. Their own names go in $PnS.
         keywords: More keywords, such as a header's. Those that describe stored values are dropped.
-        overwrite: Allow replacing an FCS file that cytarium did not write.
+        overwrite: Allow replacing a file that cytarium did not write.
     """
-    if not isinstance(data, Frame):
-        raise ValueError(f"`data` must be a polars frame, not a {type(data).__name__}.")
-    target, schema = Path(path).expanduser(), data.collect_schema()
-    if by is None and target.is_dir() and "sample" in schema:
+    target, schema = Path(path).expanduser(), schema_of(data)
+    if "sample" in schema and schema["sample"].is_integer():
+        # Only as text does it name the samples when it is read back.
+        data = data.cast({"sample": pl.String})
+    if by is None and "sample" in schema and (target.is_dir() or str(path).endswith(("/", os.sep))):
         by = "sample"
     require_columns([*(channels or ()), *[by or ""] * (by is not None)], schema)
     summary = _Summary(data, by)
@@ -240,13 +243,13 @@ def _paths(folder: Path, groups: Sequence[str]) -> list[Path]:
 
 
 def _is_original(path: Path) -> bool:
-    if not path.is_file():
+    if not path.is_file() or not path.stat().st_size:
         return False
     with path.open("rb") as file:
         try:
             return WRITER not in read_text(file, 0, path.stat().st_size, []).keywords
         except FcsError:
-            return False
+            return True
 
 
 def _head(keywords: Mapping[str, str], events: int, stride: int) -> bytes:

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
+from cytarium._base.cells import schema_of
 from cytarium._base.checks import require_columns
 from cytarium.plot import _figure
 from cytarium.plot._colors import PALETTE
 from cytarium.plot._figure import Figure
-from cytarium.stats._groups import schema_of
 
 _MEASURES = {"purity": "Purity (higher is better)", "entropy": "Entropy, bits (lower is better)"}
 _DASHES = ("-", "--", "-.", ":")

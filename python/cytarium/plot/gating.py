@@ -9,7 +9,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch
 
-from cytarium._base.cells import Floats, Frame, require_markers
+from cytarium._base.cells import Floats, Frame, require_markers, schema_of
 from cytarium._base.names import match_names
 from cytarium._base.sampling import choose, count_cells, take
 from cytarium.mondrian.inputs import only_samples, sample_name
@@ -18,7 +18,6 @@ from cytarium.plot import _figure
 from cytarium.plot._colors import DENSITY, INK, PALETTE
 from cytarium.plot._figure import FONT, Figure
 from cytarium.plot._raster import Extent, Raster
-from cytarium.stats._groups import schema_of
 
 if TYPE_CHECKING:
     from cytarium.mondrian import Mondrian

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 
-from cytarium._base.cells import Frame
+from cytarium._base.cells import Frame, schema_of
 from cytarium._base.checks import require_columns
 from cytarium.mondrian.cuts import FAR
 from cytarium.plot import _figure, _maps
@@ -14,7 +14,6 @@ from cytarium.plot._cells import label_figure
 from cytarium.plot._colors import GREY, PALETTE
 from cytarium.plot._figure import FONT, Figure
 from cytarium.plot._raster import Canvas
-from cytarium.stats._groups import schema_of
 
 if TYPE_CHECKING:
     from cytarium.mondrian import Mondrian

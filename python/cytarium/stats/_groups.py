@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 from polars.selectors import by_name
 
-from cytarium._base.cells import Cells, Floats, Frame
+from cytarium._base.cells import Cells, Floats, Frame, schema_of
 from cytarium._base.checks import listing, require_columns
 from cytarium._base.progress import progress
 from cytarium._base.sampling import pieces
@@ -23,17 +23,6 @@ Doubles: TypeAlias = NDArray[np.float64]
 _DIRECT = 1 << 22
 # Rows indexed at one time, which bounds the working memory.
 _SLICE = 1 << 19
-
-
-def schema_of(data: Frame) -> pl.Schema:
-    """Return the columns of a frame, or raise a ValueError for anything else."""
-    if not isinstance(data, Frame):
-        kind = f"{type(data).__module__.partition('.')[0]}.{type(data).__name__}"
-        raise ValueError(
-            f"This needs a polars frame with named columns, not a {kind}. "
-            "Convert it with `polars.DataFrame(data)`."
-        )
-    return data.collect_schema()
 
 
 def frames(data: Frame, columns: Sequence[str]) -> Iterator[pl.DataFrame]:

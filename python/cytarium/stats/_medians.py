@@ -6,11 +6,11 @@ from typing import NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from cytarium._base.cells import Frame, Markers, marker_names
+from cytarium._base.cells import Frame, Markers, marker_names, schema_of
 from cytarium._base.checks import listing, whole
 from cytarium._base.runtime import threads
 from cytarium._core import summary
-from cytarium.stats._groups import Doubles, Groups, distinct, joined, schema_of
+from cytarium.stats._groups import Doubles, Groups, distinct, joined
 from cytarium.stats._table import Table, require_room
 
 # Values held at one time: 256 MB. Groups that do not fit take further passes over the cells.

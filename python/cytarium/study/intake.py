@@ -8,10 +8,9 @@ from typing import Any, Self
 
 import polars as pl
 
-from cytarium._base.names import fold, match_names
+from cytarium._base.names import fold, match_names, unused
 from cytarium._base.tables import TableLike
 from cytarium.io import Cohort, Member, Panel, condition, open_cohort
-from cytarium.io.channels import unused
 from cytarium.io.fcs import AT_LIMIT
 from cytarium.io.infer import complete_panel
 from cytarium.io.panel import Entry
