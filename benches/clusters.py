@@ -89,7 +89,7 @@ def layouts():
         frame, markers = labelled(name)
         x = frame.select(markers).to_numpy()
         jobs = {"UMAP of all cells": (partial(UMAP().fit_transform, x), 1)}
-        for side, layout in [(24, "grid"), (24, "stretch"), (24, "tsne"), (40, "tsne")]:
+        for side, layout in [(24, "grid"), (24, "stretch"), (24, "tsne"), (32, "tsne")]:
             jobs[f"{layout}, {side} x {side}"] = partial(embedding, x, side, layout), 3
         timings = {tool: timed(*job) for tool, job in jobs.items()}
         for tool, (seconds, places) in timings.items():

@@ -1,6 +1,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from matplotlib.path import Path
 
 import cytarium as cy
 
@@ -83,6 +84,14 @@ def test_a_gate_is_a_closed_outline(flat):
     np.testing.assert_allclose(ring["embed_x", "embed_y"], wanted, atol=1e-2)
     assert set(ring["z"]) == {2}
     assert set(flat.embed_gate({"x": (0, 5, 2), "y": (0, 0, 5)}, at={"z": 3})["z"]) == {3}
+
+
+def test_a_region_encloses_the_nodes_in_the_gate(flat):
+    line = flat.gate_region({"x": (1.5, 5.5), "y": (-9, 3.5)})
+    x, y = flat.positions.T
+    enclosed = Path(line["embed_x", "embed_y"].to_numpy()).contains_points(flat.positions)
+    assert np.array_equal(enclosed, (x > 1.5) & (x < 5.5) & (y < 3.5))
+    assert flat.gate_region({"x": (20, 30), "y": (0, 9)}).is_empty()
 
 
 @pytest.mark.parametrize(

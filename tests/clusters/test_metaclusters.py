@@ -79,6 +79,17 @@ def test_planted_types_are_found_and_numbered_by_size(som, cells):
     assert (np.diff(np.bincount(found)) <= 0).all()
 
 
+def test_empty_nodes_make_no_cluster(som):
+    assert som.cluster_scores(60)["percent_smallest"].min() > 0
+
+
+def test_a_large_map_parts_two_blobs():
+    truth = np.arange(4900) % 2
+    codes = np.random.default_rng(0).normal(size=(4900, 10)) + 5 * truth[:, None]
+    found = cy.Som.from_codes(codes, grid=(70, 70)).metacluster(2).clusters
+    assert adjusted_rand_score(truth, found) == 1
+
+
 def test_a_larger_k_only_splits(som):
     coarse, fine = som.metacluster(7).clusters, som.metacluster(19).clusters
     assert len(set(zip(coarse, fine, strict=True))) == 19

@@ -12,9 +12,12 @@ from cytarium._base import sampling
 from cytarium._base.cells import Floats, marker_names, require_markers
 from cytarium._base.checks import listing, require_columns, whole
 
-Points: TypeAlias = pl.DataFrame | Mapping[str, Sequence[float]] | NDArray[Any]
+Gate: TypeAlias = pl.DataFrame | Mapping[str, Sequence[float]]
+Points: TypeAlias = Gate | NDArray[Any]
 
 _MOST_POINTS = 10_000_000
+# A region is traced on a raster with this many pixels between neighbouring nodes of a grid.
+_PIXELS = 8
 
 
 def path(points: Points, markers: Sequence[str], steps: int) -> pl.DataFrame:
@@ -29,27 +32,17 @@ def path(points: Points, markers: Sequence[str], steps: int) -> pl.DataFrame:
 
 
 def outline(
-    gate: pl.DataFrame | Mapping[str, Sequence[float]],
+    gate: Gate,
     markers: Sequence[str],
     codes: Floats,
     shares: NDArray[np.float64],
     at: Mapping[str, float],
 ) -> Floats:
     """Return a gate's closed outline, with other markers `at` or as in the nodes inside it."""
-    frame = _frame(gate)
-    require_columns([*frame.columns, *at], markers, "marker")
-    if frame.width != 2 or len(frame) < 2:
-        raise ValueError(
-            "A gate has two markers, with two values each for a rectangle or more for a polygon; "
-            f"this one has {len(frame)} for {listing(frame.columns)}."
-        )
-    corners = _corners(frame, marker_names(frame, frame.columns))
-    if len(corners) == 2:
-        corners = np.column_stack([corners[[0, 1, 1, 0], 0], corners[[0, 0, 1, 1], 1]])
-    corners = np.r_[corners, corners[:1]]
-    axes = [list(markers).index(name) for name in frame.columns]
+    require_columns(at, markers, "marker")
+    corners, axes = _ring(gate, markers)
     inside = _inside(corners, codes[:, axes])
-    if not inside.any() and {*markers} - {*frame.columns, *at}:
+    if not inside.any() and {*markers} - {*at, *(markers[axis] for axis in axes)}:
         raise ValueError(
             "No node lies inside the gate. Give it in the transformed units of the training data, "
             "or give the other markers' values with `at`."
@@ -65,7 +58,48 @@ def outline(
     return points
 
 
-def _frame(points: pl.DataFrame | Mapping[str, Sequence[float]]) -> pl.DataFrame:
+def region(gate: Gate, markers: Sequence[str], codes: Floats, positions: Floats) -> pl.DataFrame:
+    """Return closed lines around the parts of a flat layout whose nodes are inside `gate`."""
+    from contourpy import contour_generator
+    from scipy.ndimage import gaussian_filter
+
+    if positions.shape[1] != 2:
+        raise ValueError("A region needs a flat layout. Use `embed_gate` on a 3-D map.")
+    corners, axes = _ring(gate, markers)
+    votes = np.where(_inside(corners, codes[:, axes]), 1.0, -1.0)
+    step = (float(np.ptp(positions, axis=0).max()) or 1.0) / np.sqrt(len(codes))
+    x, y = (
+        np.arange(p.min() - 3 * step, p.max() + 3 * step, step / _PIXELS, dtype=float)
+        for p in positions.T
+    )
+    raster = np.zeros((len(y), len(x)))
+    np.add.at(raster, (y.searchsorted(positions[:, 1]), x.searchsorted(positions[:, 0])), votes)
+    # Each node votes over about half a step; empty space goes to the outside.
+    smooth = gaussian_filter(raster, _PIXELS / 2, mode="constant") * _PIXELS**2
+    lines = [np.asarray(line) for line in contour_generator(x, y, smooth).lines(0.1)]
+    points = np.concatenate([np.empty((0, 2)), *lines]).astype(np.float32)
+    part = np.repeat(
+        np.arange(len(lines), dtype=np.int32), np.array([len(line) for line in lines], int)
+    )
+    return pl.DataFrame({"part": part, "embed_x": points[:, 0], "embed_y": points[:, 1]})
+
+
+def _ring(gate: Gate, markers: Sequence[str]) -> tuple[Floats, list[int]]:
+    """Return a gate's corners, the first again at the end, and the places of its two markers."""
+    frame = _frame(gate)
+    require_columns(frame.columns, markers, "marker")
+    if frame.width != 2 or len(frame) < 2:
+        raise ValueError(
+            "A gate has two markers, with two values each for a rectangle or more for a polygon; "
+            f"this one has {len(frame)} for {listing(frame.columns)}."
+        )
+    corners = _corners(frame, marker_names(frame, frame.columns))
+    if len(corners) == 2:
+        corners = np.column_stack([corners[[0, 1, 1, 0], 0], corners[[0, 0, 1, 1], 1]])
+    return np.r_[corners, corners[:1]], [list(markers).index(name) for name in frame.columns]
+
+
+def _frame(points: Gate) -> pl.DataFrame:
     try:
         return pl.DataFrame(points, strict=False)
     except pl.exceptions.ShapeError as error:

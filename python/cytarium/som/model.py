@@ -389,7 +389,7 @@ class Som(Model):
 
     def embed_gate(
         self,
-        gate: pl.DataFrame | Mapping[str, Sequence[float]],
+        gate: geometry.Gate,
         *,
         at: Mapping[str, float] | None = None,
         steps: int = 32,
@@ -402,6 +402,10 @@ class Som(Model):
         """
         ring = geometry.outline(gate, self.markers, self.codes, self._statistics.shares, at or {})
         return self.embed_path(ring, steps=steps, **options)
+
+    def gate_region(self, gate: geometry.Gate) -> pl.DataFrame:
+        """Outline where the nodes inside a gate lie: closed lines, each numbered by `part`."""
+        return geometry.region(gate, self.markers, self.codes, self.positions)
 
     def _draw(self, data: Data, by: str | None, seed: int) -> Sample:
         require_markers(data, self.markers)

@@ -14,8 +14,8 @@ from cytarium.som.engine import Codebook, Nodes
 
 # A node's spread starts from this many cells of the map's average spread.
 _PRIOR_CELLS = 2
-# The share of the cells that an empty node counts as, times the number of nodes.
-_EMPTY_SHARE = 0.006
+# The share of the cells that an empty node counts as: too little to make a cluster of.
+_EMPTY_SHARE = 1e-14
 
 
 def nearest(book: Codebook, columns: Floats, k: int) -> tuple[Nodes, Floats]:
@@ -82,7 +82,7 @@ class Survey:
     @property
     def shares(self) -> NDArray[np.float64]:
         """Each node's share of the cells; slightly above zero for an empty one."""
-        return np.asarray(self.counts / self.counts.sum() + _EMPTY_SHARE / len(self.counts))
+        return np.asarray(self.counts / self.counts.sum() + _EMPTY_SHARE)
 
     def state(self) -> State:
         return {field.name: getattr(self, field.name) for field in fields(self)}

@@ -21,6 +21,9 @@ use crate::{Control, Result, require};
 
 /// From this many groups down, any two may join, neighbours or not.
 const OPEN_GROUPS: usize = 48;
+/// A group with more ties than this prices them all anew only once it has grown by `REGROWTH`.
+const MANY_TIES: usize = 512;
+const REGROWTH: f64 = 1.02;
 /// Added to each pair's variance of a marker, as a share of the mean variance within a node.
 const FLOOR: f64 = 0.125;
 /// Groups with less contact than this count as having none.
@@ -30,6 +33,8 @@ struct Group {
     /// The number that the list of merges knows it by.
     id: usize,
     share: f64,
+    /// Its share when all its ties were last priced.
+    priced_share: f64,
     means: Vec<f64>,
     variances: Vec<f64>,
     /// The weight of all its links, those within it included.
@@ -76,6 +81,7 @@ pub fn hierarchy(
         .map(|id| Group {
             id,
             share: shares[id],
+            priced_share: 0.0,
             means: means.row(id).to_vec(),
             variances: variances.row(id).to_vec(),
             volume: 1e-5,
@@ -129,6 +135,7 @@ impl Forest {
     }
 
     fn price(&mut self, a: usize) {
+        self.groups[a].priced_share = self.groups[a].share;
         let mut ties = std::mem::take(&mut self.ties[a]);
         for (&b, tie) in &mut ties {
             tie.cost = cost(&self.groups[a], &self.groups[b], tie.link, self.floor);
@@ -151,15 +158,23 @@ impl Forest {
         kept.share += gone.share;
         kept.volume += gone.volume;
 
+        let mut changed = Vec::new();
         for (other, tie) in std::mem::take(&mut self.ties[b]) {
             self.ties[other].remove(&b);
             if other != a {
                 self.ties[a].entry(other).or_default().link += tie.link;
+                changed.push(other);
             }
         }
-        self.price(a);
-        let ties = std::mem::take(&mut self.ties[a]);
-        for (&other, &tie) in &ties {
+        let group = &mut self.groups[a];
+        if self.ties[a].len() <= MANY_TIES || group.share > REGROWTH * group.priced_share {
+            group.priced_share = group.share;
+            changed = self.ties[a].keys().copied().collect();
+        }
+        for other in changed {
+            let tie = self.ties[a].entry(other).or_default();
+            tie.cost = cost(&self.groups[a], &self.groups[other], tie.link, self.floor);
+            let tie = *tie;
             self.ties[other].insert(a, tie);
             if tie.cost < self.best[other].0 {
                 self.best[other] = (tie.cost, a);
@@ -167,7 +182,7 @@ impl Forest {
                 self.best[other] = cheapest(&self.ties[other]);
             }
         }
-        self.ties[a] = ties;
+        self.best[a] = cheapest(&self.ties[a]);
     }
 }
 
