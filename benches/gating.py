@@ -29,7 +29,7 @@ def mixture(cells, table):
     cells = cells.filter(pl.col("label").is_in(table["type"].to_list()))
     values = cells.select(m for m in table.columns[1:] if table[m].abs().max()).to_numpy()
     model = GaussianMixture(len(table), reg_covar=0.01, random_state=0)
-    found = model.fit(values[:: len(values) // 15_000].astype(float)).predict(values)
+    found = model.fit(values[:: len(values) // 15_000 + 1].astype(float)).predict(values)
     counts = [np.bincount(found[cells["label"] == t], minlength=len(table)) for t in table["type"]]
     _, types = linear_sum_assignment(np.transpose(counts), maximize=True)
     return scores(cells.with_columns(cell_type=table["type"].gather(types[found])), table)

@@ -20,6 +20,8 @@ _LOW, _HIGH = 0, 1
 _NEVER = 1e9
 # A population's reach is two standard deviations, and at least this many bins.
 _LEAST_REACH = 4
+# Two levels are at least this part of the cells' span apart.
+_LEAST_GAP = 0.22
 # A lenient ramp starts this many reaches from the opposite level. Positive cells are often dim.
 _INTO_HIGH, _INTO_LOW = 1.25, 0.5
 # The ends of a strict ramp, from the opposite level: in gaps between levels, or else in reaches.
@@ -29,6 +31,9 @@ _NOISE = (2.2, 1.5)
 # The lead that one sign needs among the rows that fit a population, and then among the populations,
 # to say what a marker's only level is.
 _AGREED, _DECIDED = 0.8, 0.2
+# Unstained cells lie in a pile with a long tail above, and never hang from a peak at the top.
+_PILED, _HANGING = 0.6, 0.2
+# A population with under this share of the cells is tiny.
 _FEW = 0.002
 
 
@@ -91,7 +96,11 @@ class Levels:
         medians, weights = populations.quantiles(0.5), np.sqrt(populations.sizes)
         tails = np.stack([populations.quantiles(0.023), populations.quantiles(0.977)])
         reaches = np.maximum(np.abs(tails - medians), _LEAST_REACH)
-        guess, _ = cls._between(medians, reaches, weights, np.ones_like(medians, float))
+        spans = [
+            np.ptp(_quantiles(counts, [0.005, 0.995])) for counts in populations.counts.sum(axis=0)
+        ]
+        gaps = _LEAST_GAP * np.array(spans)
+        guess, _ = cls._between(medians, reaches, gaps, weights, np.ones_like(medians, float))
         costs = guess.strict.count(medians, signs)
         # Of rows that fit alike, the one that says more is the likelier.
         fits = (costs <= costs.min(axis=1, keepdims=True) + 0.25) * 2.0 ** np.abs(signs).sum(axis=1)
@@ -100,7 +109,7 @@ class Levels:
         # A few bright cells that no row asks for must not make the types' own look low.
         few = populations.sizes < _FEW * populations.sizes.sum()
         backing[np.outer(few, (signs > 0).any(axis=0)) & (fits @ (signs > 0) < 0.01)] = 0
-        levels, flat = cls._between(medians, reaches, weights, backing)
+        levels, flat = cls._between(medians, reaches, gaps, weights, backing)
 
         # A marker with one level is low or high there as the rows that fit the populations say.
         implied = np.where(signs == 0, -np.sign(signs.max(axis=0) + signs.min(axis=0)), signs)
@@ -110,14 +119,21 @@ class Levels:
         known = np.delete(grid.value(levels.lenient.ends[::-1, :, 1]), flat, axis=1)
         for marker in flat:
             counts, leaning = populations.counts[:, marker], leanings[marker]
-            level, noise = _median(medians[:, marker], weights), _is_noise(counts)
-            if abs(leaning) <= _DECIDED and not noise:
-                continue
-            if abs(leaning) <= _DECIDED:
+            level, noise = _median(medians[:, marker], weights), is_noise(counts)
+            skew = _skew(counts.sum(axis=0))
+            if abs(leaning) <= _DECIDED and noise:
                 # The rows disagree, so it is low unless it lies where the other markers are high.
                 leaning = grid.value(level, marker) - known.mean() if known.size else -1
+            elif abs(leaning) <= _DECIDED and skew > _PILED:
+                leaning = -1
+            elif abs(leaning) <= _DECIDED or (leaning < 0 and skew < -_HANGING and not noise):
+                continue
             other, away = (_HIGH, 1) if leaning <= 0 else (_LOW, -1)
-            reach = away * _median(reaches[other, :, marker], weights)
+            # The cells of the other level are in the tails, and must not set the reach.
+            inner = 3 * np.abs(populations.quantiles(0.5 + 0.34 * away) - medians)[:, marker]
+            farthest = abs(_quantiles(counts.sum(axis=0), [0.5 + 0.499 * away])[0] - level)
+            reach = _median(np.minimum(inner, reaches[other, :, marker]), weights)
+            reach = away * max(reach if noise else min(reach, 0.4 * farthest), _LEAST_REACH)
             # The level's own sign is contradicted only beyond all the training cells.
             edge = max(BINS, level + 3 * reach) if away > 0 else min(0, level + 3 * reach)
             for ramps, ends in ((levels.lenient, (_INTO_LOW, 0)), (levels.strict, _FLAT)):
@@ -141,22 +157,23 @@ class Levels:
         cls,
         medians: NDArray[np.intp],
         reaches: NDArray[np.intp],
+        gaps: Doubles,
         weights: Doubles,
         backing: Doubles,
     ) -> tuple[Self, list[int]]:
         """Return the ramps of the markers that have two levels, and the markers that have one.
 
         `reaches` says how far each population goes below and above its median, and `backing` how
-        much it counts toward a high level.
+        much it counts toward a high level. Levels are at least `gaps` apart.
         """
         lenient = np.empty((2, medians.shape[1], 2), np.float32)
         lenient[_LOW], lenient[_HIGH] = (_NEVER, 2 * _NEVER), (-_NEVER, -2 * _NEVER)
         strict, flat = lenient.copy(), []
         for marker, places in enumerate(medians.T):
             (below, above), say = reaches[..., marker], weights * backing[:, marker]
-            upper = _upper_group(places, weights)
+            upper = _upper_group(places, weights * (say > 0) + 1e-9)
             low, up = (_median(x[~upper], weights[~upper]) for x in (places, above))
-            upper &= (places - low > (up + below) / 2) & (say > 0)
+            upper &= (places - low > np.maximum((up + below) / 2, gaps[marker])) & (say > 0)
             if not upper.any():
                 flat.append(marker)
                 continue
@@ -180,7 +197,7 @@ def _median(values: NDArray[Any], weights: Doubles) -> float:
     return float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
 
 
-def _is_noise(counts: NDArray[np.int64]) -> bool:
+def is_noise(counts: NDArray[np.int64], slack: float = 0.02) -> bool:
     """Whether a marker is symmetric and peaked in each population (row), and so hides no other."""
     sizes = counts.sum(axis=1)
     shares = counts / sizes[:, None]
@@ -188,4 +205,14 @@ def _is_noise(counts: NDArray[np.int64]) -> bool:
     second, third, fourth = ((shares * offsets**power).sum(axis=1) for power in (2, 3, 4))
     second = np.maximum(second, 1e-9)
     oddness = third**2 / second**3 + np.minimum(fourth / second**2 - 3, 0) ** 2 / 4 * (second > 1)
-    return bool(sizes.sum() >= 200 and (oddness < np.maximum(0.02, 60 / sizes)).all())
+    return bool(sizes.sum() >= 200 and (oddness < np.maximum(slack, 60 / sizes)).all())
+
+
+def _quantiles(counts: NDArray[np.int64], shares: list[float]) -> list[int]:
+    return list(np.searchsorted(counts.cumsum(), np.array(shares) * counts.sum()))
+
+
+def _skew(counts: NDArray[np.int64]) -> float:
+    """Return how much farther the cells spread above their median than below, from -1 to 1."""
+    low, middle, high = _quantiles(counts, [0.1, 0.5, 0.9])
+    return float((high + low - 2 * middle) / max(high - low, 1))

@@ -9,9 +9,12 @@ from numpy.typing import NDArray
 from cytarium._base.cells import Floats
 from cytarium.mondrian.grid import Bins, Doubles, Grid, histograms, smoother
 
-# Histograms are smoothed over this many bins. A valley is at most this share of the lower of the
-# peaks beside it, and this many standard errors below it.
-_BANDWIDTH, _SHALLOWEST, _SIGNIFICANT = 3.5, 0.5, 3.5
+# Histograms are smoothed over this many bins. A valley is this many standard errors below the lower
+# of the peaks beside it.
+_BANDWIDTH, _SIGNIFICANT = 3.5, 3.5
+# It is also at most this part of that peak's height. Noisy data has only shallow valleys, so the
+# larger a group's share of all cells, the less it takes to split it.
+_SHARES, _SHALLOWEST = (0.2, 0.5), (0.5, 0.9)
 _MOST_POPULATIONS = 500
 
 
@@ -53,7 +56,8 @@ class Populations:
             cells, counts = waiting.pop(0)
             depths = valleys(counts, smoothing)
             marker, place = np.unravel_index(depths.argmin(), depths.shape)
-            if depths.min() >= _SHALLOWEST or len(found) + len(waiting) >= _MOST_POPULATIONS:
+            shallowest = np.interp(len(cells) / max(len(bins), 1), _SHARES, _SHALLOWEST)
+            if depths.min() >= shallowest or len(found) + len(waiting) >= _MOST_POPULATIONS:
                 of_cell[cells] = len(found)
                 found.append(counts)
                 continue

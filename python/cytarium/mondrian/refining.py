@@ -19,7 +19,7 @@ STEPS = 20
 
 # The weights of the evidence. While learning, votes count little, so that the densities can mend
 # the trees' errors. Afterwards all is tempered, which makes the probabilities calibrated.
-_LEARNING = {"temper": 1.0, "anchor": 0.5, "slack": 0.01, "strictness": 3.0, "distrust": 0.0}
+_LEARNING = {"temper": 1.0, "anchor": 0.6, "slack": 0.01, "strictness": 1.5, "distrust": 0.0}
 _PREDICTING: dict[str, Any] = {
     "temper": 0.58,
     "anchor": 1.0,
@@ -39,6 +39,8 @@ _CONFUSED = 0.3
 # A row holds a fringe if it has under this part of its populations. It fits its cells under the
 # second count of strict contradictions, and misnames them if another row does better by the third.
 _FRINGE, _FITS, _BETTER = 0.1, 0.15, 0.5
+# A row with this share of all cells is never taken for absent: the levels would be likelier wrong.
+_MAJOR = 0.05
 
 
 def refine(gates: Gates, survey: Survey, degrees: float, advance: Callable[[float], None]) -> Gates:
@@ -105,15 +107,21 @@ def _absent(emissions: Emissions, shares: Floats, survey: Survey) -> NDArray[np.
     """
     signs, empty = emissions.signs, emissions.sizes < 0.5
     lenient = np.where(empty, np.inf, survey.levels.lenient.count(emissions.means, signs))
-    fits = survey.levels.strict.count(emissions.means, signs) < _FITS
+    strict = survey.levels.strict.count(emissions.means, signs)
+    fits = strict < _FITS
     misnamed = lenient.diagonal() > lenient.min(axis=1) + _BETTER
     # Cells with all the signs of a row that adds a high marker to this one's are that row's.
-    highs = (signs > 0).sum(axis=1)
-    misnamed |= (nesting(signs) & (highs > highs[:, None]) & fits & ~empty).any(axis=1)
+    added = (signs > 0) & (signs[:, None] == 0)
+    high = (emissions.means > survey.levels.strict.thresholds())[:, None]
+    theirs = nesting(signs) & added.any(axis=2) & (added <= high).all(axis=2) & fits & ~empty
+    misnamed |= theirs.any(axis=1)
 
     held = np.stack([np.bincount(survey.population, row) for row in shares])
     parts = held / (np.bincount(survey.population, survey.weights) + 1e-9)
     fringe = (held * parts).sum(axis=1) < _FRINGE * held.sum(axis=1)
     for split in survey.splits():
         fringe[: len(split.rows)] &= ~(split.rows & split.forced)
-    return np.asarray(empty | misnamed | (fringe & ~fits.diagonal()))
+    others = np.where(empty | np.eye(len(signs), dtype=bool), np.inf, strict).min(axis=1)
+    doubtful = ~fits.diagonal() & (strict.diagonal() > others - _BETTER)
+    minor = emissions.sizes < _MAJOR * emissions.sizes.sum()
+    return np.asarray(empty | (minor & (misnamed | (fringe & doubtful))))

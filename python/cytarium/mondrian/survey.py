@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from cytarium._base.cells import Floats
 from cytarium.mondrian.chains import Training
 from cytarium.mondrian.grid import BINS, Bins, Doubles, Grid
-from cytarium.mondrian.levels import CLEAR, Levels, Ramps
+from cytarium.mondrian.levels import CLEAR, Levels, Ramps, is_noise
 from cytarium.mondrian.populations import Populations, smoothers
 from cytarium.mondrian.review import review
 from cytarium.mondrian.sample import Sample, chances
@@ -26,10 +26,13 @@ _CHAIN, _CHAIN_POWER = 25_000, -0.3
 # A cell fits a row well under the first strict count, and well enough under the second lenient one.
 _FITS_WELL, _FITS = 0.05, 0.5
 _MOST_UNEASE = 2.0
-# What a cell in a leaf gains or loses, in log likelihood: for its label, for each unit of unease,
-# and for the wrong half of a split population, if the split is not forced and if it is.
-_TRUST, _UNEASE, _HALF, _FORCED_HALF = 150.0, 0.2, 0.25, 6.0
-_SMALL = 0.03
+# What a cell in a leaf gains for its label, and loses for each unit of unease, in log likelihood.
+_TRUST, _UNEASE = 150.0, 0.2
+# What it loses on the wrong half of a split population: as a rule, if the marker has no levels and
+# the rows no other population, and if the population is small and the levels cannot tell its halves apart.
+_HALF, _FIRM_HALF, _FORCED_HALF = 0.25, 1.0, 6.0
+# A small population's share of all cells, and how far from normal a histogram is plainly so.
+_SMALL, _PLAINLY = 0.03, 0.05
 
 
 class Split(NamedTuple):
@@ -39,8 +42,11 @@ class Split(NamedTuple):
     marker: int
     rows: NDArray[np.bool_]
     halves: Ramps
-    forced: bool
-    """Whether the marker's own levels cannot tell the halves apart."""
+    pull: float
+
+    @property
+    def forced(self) -> bool:
+        return self.pull > _HALF
 
 
 @dataclass(frozen=True)
@@ -98,30 +104,38 @@ class Survey:
         """
         populations, thresholds = self.populations, self.levels.strict.thresholds()
         between = self.levels.lenient.against(populations.quantiles(0.5)).max(axis=0) < CLEAR / 2
+        sole = (self.unease < CLEAR / 2).sum(axis=0) == 1
         for population, sharers in enumerate(self.unease < CLEAR / 2):
             rows = self.signs[sharers]
             opposed = (rows[:, None] * rows < 0).reshape(-1, rows.shape[1])
             markers = opposed[(opposed <= between[population]).all(axis=1)].any(axis=0)
             small = populations.sizes[population] < _SMALL * populations.sizes.sum()
             for marker in np.flatnonzero(markers).tolist():
-                halves = Ramps.halving(populations.counts[population, marker])
+                counts = populations.counts[population, marker]
+                involved = sharers & (self.signs[:, marker] != 0)
+                halves = Ramps.halving(counts)
                 high, low = halves.ends[:, 0, 1]
                 # In a large population, a dim half is likelier to be the tail of an absent type's
                 # neighbour than the type.
-                dim = small and not low < thresholds[marker] < high
-                forced = bool(dim or np.isnan(thresholds[marker]))
-                yield Split(
-                    population, marker, sharers & (self.signs[:, marker] != 0), halves, forced
-                )
+                pull = _HALF
+                if small and not low < thresholds[marker] < high:
+                    pull = _FORCED_HALF
+                elif (
+                    sole[involved].all()
+                    and np.isnan(thresholds[marker])
+                    and not is_noise(counts[None], _PLAINLY)
+                ):
+                    pull = _FIRM_HALF
+                yield Split(population, marker, involved, halves, pull)
 
     def training(self) -> Training:
         """Return the cells for the chains: those that fit some row, and the labelled ones."""
         affinity = -_UNEASE * self.unease[self.population]
         # The leaves alone would often rather not split a population that has no valley.
-        for population, marker, _, halves, forced in self.splits():
+        for population, marker, _, halves, pull in self.splits():
             members = np.flatnonzero(self.population == population)
             wrong = halves.count(self.bins[members, marker, None], self.signs[:, [marker]])
-            affinity[members] -= wrong * (_FORCED_HALF if forced else _HALF)
+            affinity[members] -= wrong * pull
 
         labelled = np.flatnonzero(self.sample.known >= 0)
         known = self.sample.known[labelled]

@@ -26,7 +26,7 @@ _CELLS = 200_000
 _PIXELS = 96
 _BLUE, _RED = PALETTE[0], "#c1121f"
 # In inches: a panel, and the step from one to the next, across and down.
-_SIDE, _ACROSS, _DOWN = 1.45, 2.45, 2.3
+_SIDE, _ACROSS, _DOWN = 1.45, 2.6, 2.3
 
 
 class _Place(NamedTuple):
@@ -63,7 +63,7 @@ def gating_tree(gates: "Mondrian", data: Frame, *, sample: object = None) -> Fig
     intervals = {path: ends for path, *ends in gates.cuts.select("path", "lower", "upper").rows()}
     spans = _spans(cells)
     for path, cut, reached, row, parent_row in places:
-        left, bottom = 0.6 + _ACROSS * len(path), height - _DOWN * (row + 1) + 0.4
+        left, bottom = 0.65 + _ACROSS * len(path), height - _DOWN * (row + 1) + 0.4
         box = left / width, bottom / height, _SIDE / width, _SIDE / height
         axes = _figure.tidy(figure.add_axes(box))
         x, y = markers.index(cut.marker), markers.index(_second_marker(path, cut, markers))
@@ -184,7 +184,7 @@ def _join(figure: Figure, target: tuple[float, float], rows_down: int, label: st
         top = y + rows_down * _DOWN - _SIDE / 2 - 0.42
         figure.add_artist(Line2D([start[0]] * 2, [top, y], linewidth=0.8, **inches))
     style: Any = {"arrowstyle": "-|>", "mutation_scale": 8, "lw": 0.8, "shrinkA": 0, "shrinkB": 0}
-    figure.add_artist(FancyArrowPatch(start, (x - 0.42, y), **style, **inches))
+    figure.add_artist(FancyArrowPatch(start, (x - 0.56, y), **style, **inches))
     text = "\n".join(_figure.wrap(_figure.name_of(label), 20 if rows_down else 8))
-    middle = (start[0] + x - 0.45) / 2
+    middle = (start[0] + x - 0.6) / 2
     figure.text(middle, y + 0.06, text, fontsize=FONT - 0.5, ha="center", va="bottom", **inches)
