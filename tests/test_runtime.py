@@ -130,7 +130,8 @@ def test_working_memory_is_under_50_mb(side):
     code = f"""
 import re, pathlib, numpy as np, polars as pl, cytarium as cy
 def megabytes(field):
-    return int(re.search(field + r":\\s+(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]) / 1024
+    status = pathlib.Path("/proc/self/status").read_text()
+    return int(re.search(field + r":\\s+(\\d+)", status)[1]) / 1024
 rng = np.random.default_rng(0)
 cells = pl.DataFrame({{str(i): rng.random(2_000_000, np.float32) ** 30 for i in range(20)}})
 cy.Som.fit(cells[:100], cells.columns, grid=(2, 2)).embed(cells[:100])
