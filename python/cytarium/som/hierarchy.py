@@ -13,8 +13,9 @@ from cytarium.som.survey import Survey, nearest, summed
 
 # Besides those that cells link it to, a node may join this many nearest nodes.
 _NEIGHBOURS = 6
-# `suggest_k` keeps apart the groups that cost more than this to join.
-_DISTINCT = 10.0
+# `suggest_k` looks at so many last merges. The earlier half of them, which mostly join pieces of
+# one population, sets a usual cost; groups that cost this many times more stay apart.
+_LAST_MERGES, _DISTINCT = 60, 1.3
 _MOST_SUGGESTED = 40
 
 
@@ -41,8 +42,9 @@ class Hierarchy:
 
     def suggest_k(self) -> int:
         """Return the number of clusters at which joining any two first becomes costly."""
-        costs = np.maximum.accumulate(self.costs[-(_MOST_SUGGESTED - 1) :])
-        return max(1 + int((costs > _DISTINCT).sum()), 2)
+        costs = self.costs[-np.clip(np.count_nonzero(self.survey.counts) - 1, 2, _LAST_MERGES) :]
+        costly = np.maximum.accumulate(costs) > _DISTINCT * np.median(costs[: len(costs) // 2])
+        return int(np.clip(1 + costly.sum(), 2, _MOST_SUGGESTED))
 
     def scores(self, most: int) -> pl.DataFrame:
         """Describe the cuts into 2 to `most` clusters."""

@@ -3,12 +3,14 @@
 //! A group has a share `n` of the cells and, per marker, a mean and a variance. Joining two costs
 //!
 //! ```text
-//! gap * balance^0.25 * (n_a + n_b)^0.04 / contact^0.2
+//! distance^0.75 * gap^0.25 * balance^0.2 * (n_a + n_b)^0.05 / contact^0.06
 //! ```
 //!
+//! - `distance` is between the means. Like `gap`, it is in units of the spread within a node.
 //! - `gap` is the 8-norm of the differences of means, so it follows the marker that parts the two
 //!   best, as a gate does. Each difference is divided by that marker's spread within the two,
-//!   relative to their mean spread, which discounts noisy markers. Its unit is a node's spread.
+//!   relative to their mean spread, which discounts noisy markers. Alone, it would let a wide
+//!   group swallow its neighbours.
 //! - `balance` is `n_a n_b / (n_a + n_b)^2`: a fringe joins its population early.
 //! - `contact` is the share of their cells that lie between the two, which is small in a valley.
 
@@ -25,7 +27,7 @@ const OPEN_GROUPS: usize = 48;
 const MANY_TIES: usize = 512;
 const REGROWTH: f64 = 1.02;
 /// Added to each pair's variance of a marker, as a share of the mean variance within a node.
-const FLOOR: f64 = 0.125;
+const FLOOR: f64 = 0.25;
 /// Groups with less contact than this count as having none.
 const LEAST_CONTACT: f64 = 0.005;
 
@@ -194,15 +196,20 @@ fn cheapest(ties: &BTreeMap<usize, Tie>) -> (f64, usize) {
 }
 
 fn cost(a: &Group, b: &Group, link: f64, floor: f64) -> f64 {
-    let (mut powers, mut spread) = (0.0, 0.0);
+    let (mut squares, mut powers, mut spread) = (0.0, 0.0, 0.0);
     for marker in 0..a.means.len() {
-        let variance = a.variances[marker] + b.variances[marker];
-        powers += ((a.means[marker] - b.means[marker]).powi(2) / (variance + floor)).powi(4);
+        let square = (a.means[marker] - b.means[marker]).powi(2);
+        let variance = a.variances[marker] + b.variances[marker] + floor;
+        squares += square;
+        powers += (square / variance).powi(4);
         spread += variance;
     }
-    let gap = powers.sqrt().sqrt().sqrt() * (spread / (floor * a.means.len() as f64)).sqrt();
+    // Both are squared, and in units of the mean variance within a node.
+    let distance = squares * FLOOR / floor;
+    let gap = powers.sqrt().sqrt() * spread / a.means.len() as f64 * FLOOR / floor;
     let share = a.share + b.share;
     let balance = a.share * b.share / (share * share);
     let contact = link / a.volume + link / b.volume + LEAST_CONTACT;
-    gap * balance.sqrt().sqrt() * share.powf(0.04) / contact.powf(0.2)
+    let apart = (distance.powi(3) * gap).sqrt().sqrt().sqrt();
+    apart * balance.powf(0.2) * share.powf(0.05) / contact.powf(0.06)
 }
