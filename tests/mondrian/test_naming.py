@@ -176,3 +176,14 @@ def test_labels_move_a_cut_that_the_data_alone_would_put_elsewhere(by):
     assert share(gated(cells, TWO, by=by), 1, "High") > 0.95
     guided = gated(cells.lazy(), TWO, labels="known", by=by).collect()
     assert share(guided, 1, "Low") > 0.95 and share(guided, 2, "High") > 0.95
+
+
+def test_a_table_that_is_half_blank_still_gives_small_trees():
+    rng = np.random.default_rng(0)
+    truth, markers = rng.choice([-1, 1], (24, 24), p=[0.7, 0.3]), [f"m{i}" for i in range(24)]
+    kinds = rng.integers(0, 24, 6000)
+    cells = pl.DataFrame(rng.normal(2 * truth[kinds], 0.5), markers, orient="row")
+    rows = pl.DataFrame(truth * (rng.random(truth.shape) < 0.5), markers, orient="row")
+    gates = cy.Mondrian.fit(cells, rows.with_row_index("type"), chains=5)
+    assert len(gates.cuts) < 48
+    assert accuracy(gates.predict(cells).with_columns(label=kinds.astype(str))) > 0.995

@@ -15,6 +15,9 @@ from cytarium.mondrian.survey import Survey
 from cytarium.mondrian.table import Signs
 
 _PAPER_CELLS = 10_000
+# A blank sends its row down both sides of a cut. Trees larger than this are drawn again, with the
+# blanks filled in from the data.
+_NODES_PER_TYPE = 8
 
 
 def fit_gates(sample: Sample, signs: Signs, limits: Doubles, settings: Settings) -> Gates:
@@ -22,10 +25,12 @@ def fit_gates(sample: Sample, signs: Signs, limits: Doubles, settings: Settings)
     paper = settings.method == "paper"
     sample = sample if paper else sample.without_junk()
     grid = Grid.over(sample.values, limits, robust=not paper)
+    sampler, law = settings.sampler(grid, limits), settings.tree_law(grid)
 
-    def voting(table: Signs, training: Training, advance: Callable[[float], None]) -> Gates:
-        sampler, law = settings.sampler(grid, limits), settings.tree_law(grid)
-        forest = draw_trees(table, law, sampler.cut_law, settings.chains, settings.stream(0))
+    def prior(table: Signs) -> Forest:
+        return draw_trees(table, law, sampler.cut_law, settings.chains, settings.stream(0))
+
+    def voting(forest: Forest, training: Training, advance: Callable[[float], None]) -> Gates:
         if sweeps := settings.sweeps:
             draws, _ = sampler.run(forest, training, sweeps, settings.stream(1), advance=advance)
             forest = Forest(forest.nodes, draws[-1].copy())
@@ -34,7 +39,10 @@ def fit_gates(sample: Sample, signs: Signs, limits: Doubles, settings: Settings)
     with progress("Fitting gates", settings.chains + (0 if paper else STEPS)) as advance:
         if paper:
             bins = grid.binned(sample.thinned(_PAPER_CELLS).values)
-            return voting(signs, Training(bins, np.ones(len(bins), np.float32)), advance)
+            return voting(prior(signs), Training(bins, np.ones(len(bins), np.float32)), advance)
         survey = Survey.of(sample, signs, grid, limits, settings.stream(7))
-        gates = voting(survey.signs, survey.training(), advance)
+        forest = prior(survey.signs)
+        if len(forest.cuts) > _NODES_PER_TYPE * len(signs) * settings.chains:
+            forest = prior(survey.filled())
+        gates = voting(forest, survey.training(), advance)
         return refine(gates, survey, settings.degrees, advance)

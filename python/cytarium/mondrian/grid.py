@@ -50,7 +50,8 @@ class Grid:
 
     def binned(self, values: Floats) -> Bins:
         """Return the bin of each value, with a row per cell."""
-        places = (values - self.origin.astype(np.float32)) * self.scale.astype(np.float32)
+        with np.errstate(over="ignore"):
+            places = (values - self.origin.astype(np.float32)) * self.scale.astype(np.float32)
         return np.clip(places, 0, BINS - 1, out=places).astype(np.uint8, order="C")
 
     def value(self, edge: Any, marker: Any = slice(None)) -> Any:

@@ -28,8 +28,8 @@ _FITS_WELL, _FITS = 0.05, 0.5
 _MOST_UNEASE = 2.0
 # What a cell in a leaf gains for its label, and loses for each unit of unease, in log likelihood.
 _TRUST, _UNEASE = 150.0, 0.2
-# What it loses on the wrong half of a split population: as a rule, if the marker has no levels and
-# the rows no other population, and if the population is small and the levels cannot tell its halves apart.
+# What it loses on the wrong half of a split population: as a rule; if the marker has no levels and
+# the rows have no other population; and if it is small, with halves that the levels cannot part.
 _HALF, _FIRM_HALF, _FORCED_HALF = 0.25, 1.0, 6.0
 # A small population's share of all cells, and how far from normal a histogram is plainly so.
 _SMALL, _PLAINLY = 0.03, 0.05
@@ -95,6 +95,15 @@ class Survey:
             signs,
             strangers,
             np.minimum(costs - costs.min(axis=0), _MOST_UNEASE),
+        )
+
+    def filled(self) -> Signs:
+        """Return the signs, with each blank filled on which the type's best populations agree."""
+        is_high, is_low = self.levels.strict.against(self.populations.quantiles(0.5)) > CLEAR / 2
+        best = (self.unease < CLEAR / 2).T * self.populations.sizes
+        lead = best @ (is_high.astype(np.int8) - is_low) / best.sum(axis=1, keepdims=True)
+        return np.where(self.signs == 0, np.sign(lead) * (abs(lead) > 0.9), self.signs).astype(
+            np.int8
         )
 
     def splits(self) -> Iterator[Split]:
