@@ -21,6 +21,7 @@ def read(tmp_path, text, name="table.csv"):
     [
         ",CD3,HLA-DR,CD19\nT,1,,-1\nB,-1,1,1\n",
         "type\tcd3\tHLA DR\tCD 19\nT\t+\tNA\t-\nB\t\u2212\t+1\t+\n",
+        "type,CD3,Notes,HLA-DR,CD19\nT,1,from lot 7,,-1\nB,-1,,1,1\n",
         "type;CD3;hladr;CD19\nT;1,0;0;-1,0\nB;-1;1;1\n",
         "Lineages\n\ntype,CD3,HLA_DR,CD19,Time\nT,hi,n/a,neg,\n\nB,low,pos,1.0,\n",
     ],
@@ -50,7 +51,7 @@ def test_workbooks_frames_and_a_models_own_table_read_alike(tmp_path):
         ("t,CD3,CD19\nT,1,-1\nT,-1,1", "'T' has several rows"),
         ("t,CD3,CD19\nT,1,-1\n,-1,1", "row 3.*no name"),
         ("marker,T,B\nCD3,1,-1\nCD19,-1,1", "Transpose"),
-        ("CD3,CD19\n1,-1\n-1,1", "must name the cell types"),
+        ("CD3,CD19\n1,-1\n,1", "must name the cell types"),
         ("t\nT\nB", "one column"),
     ],
 )

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from cytarium._base.checks import listing
-from cytarium._base.names import match_names
+from cytarium._base.names import candidates, match_names
 from cytarium._base.tables import Table, TableLike, read_table
 
 Signs: TypeAlias = NDArray[np.int8]
@@ -56,7 +56,7 @@ def nesting(signs: Signs) -> NDArray[np.bool_]:
 
 def read_marker_table(table: TableLike, columns: Collection[str] | None) -> MarkerTable:
     """Read and check a table, and match its markers to the data's `columns`, if it has names."""
-    text = read_table(table, "marker table")
+    text = _without_notes(read_table(table, "marker table"), columns or ())
     types, written = text.values(text.columns[0]), text.columns[1:]
     if not written:
         raise ValueError(
@@ -67,13 +67,13 @@ def read_marker_table(table: TableLike, columns: Collection[str] | None) -> Mark
         raise ValueError(
             f"There are {len(types):,} types in {text.source}; {MAX_TYPES} can be fitted."
         )
-    if "" in types:
-        raise ValueError(f"In {text.where(types.index(''))}, the type has no name. Give it one.")
-    if all(name in ("1", "-1", "+1", "0", "+", "-") for name in types) and text.columns[0]:
+    if all(name in ("", "1", "-1", "+1", "0", "+", "-") for name in types) and text.columns[0]:
         raise ValueError(
             f"The first column of {text.source}, {text.columns[0]!r}, holds signs. "
             "It must name the cell types."
         )
+    if "" in types:
+        raise ValueError(f"In {text.where(types.index(''))}, the type has no name. Give it one.")
     if repeated := [name for name, count in Counter(types).items() if count > 1]:
         raise ValueError(f"In {text.source}, {listing(repeated)} has several rows. Keep one.")
     if columns is not None:
@@ -92,6 +92,19 @@ def read_marker_table(table: TableLike, columns: Collection[str] | None) -> Mark
             f"There are {len(used):,} markers in {text.source}; {MAX_MARKERS} can be fitted."
         )
     return MarkerTable(tuple(types), tuple(written[i] for i in used), signs[:, used].copy())
+
+
+def _without_notes(text: Table, columns: Collection[str]) -> Table:
+    """Drop the columns of remarks: those that name no marker, and hold words but never a sign."""
+
+    def is_notes(name: str) -> bool:
+        words = {entry.casefold() for entry in text.values(name)} - _BLANKS
+        prose = all(word not in _WORDS and any(map(str.isalpha, word)) for word in words)
+        return bool(words) and prose and bool(columns) and not candidates(name, columns)
+
+    kept = [i for i, name in enumerate(text.columns) if not (i and is_notes(name))]
+    rows = tuple(tuple(row[i] for i in kept) for row in text.rows)
+    return replace(text, columns=tuple(text.columns[i] for i in kept), rows=rows)
 
 
 def _signs(text: Table) -> Signs:
