@@ -1,4 +1,4 @@
-"""Measures of how well an embedding keeps labels apart, and of how well a map fits the cells."""
+"""Measures of how well an embedding keeps labels apart, and a map fits cells and samples."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,15 +9,24 @@ from numpy.typing import ArrayLike
 from polars.selectors import by_name
 
 from cytarium._base.cells import Cells, Data, Frame, Markers, marker_names, require_markers
-from cytarium._base.checks import valid_seed, whole
+from cytarium._base.checks import real, require_columns, valid_seed, whole
 from cytarium._base.names import unused
 from cytarium._base.sampling import choose, pieces
 from cytarium._core import summary
 from cytarium.som.grid import grid_positions
 from cytarium.som.model import Som
+from cytarium.stats import medians
 from cytarium.stats._groups import Codes, Groups, distinct, frames
 
-__all__ = ["knn_entropy", "knn_purity", "neighborhoods", "quantization_error", "topographic_error"]
+__all__ = [
+    "flag_samples",
+    "knn_entropy",
+    "knn_purity",
+    "neighborhoods",
+    "quantization_error",
+    "samples",
+    "topographic_error",
+]
 
 _MAX_NEIGHBORS = 50_000_000
 
@@ -94,6 +103,36 @@ def topographic_error(som: Som, data: Data) -> float:
         return np.asarray(np.any([abs(axis[first] - axis[second]) > 1 for axis in axes], axis=0))
 
     return _mean(som, data, apart)
+
+
+def samples(
+    som: Som, data: Frame, *, sample: str = "sample", most: float = 5.0, device: str = "auto"
+) -> pl.DataFrame:
+    """Return each sample's `count`, `uncovered` cells, `flag_samples` and marker medians."""
+    if not isinstance(data, Frame):
+        raise ValueError(f"An array has no column {sample!r}. Use a frame.")
+    table = medians(data, som.markers, by=sample)
+    flags = som.coverage(data.lazy(), device=device)
+    sums = flags.group_by(by_name(sample)).agg(pl.col("uncovered").sum().cast(pl.Int64))
+    counts = table.select(by_name(sample, "count")).join(
+        sums.collect(engine="streaming"), by_name(sample), "left", nulls_equal=True,
+        coalesce=True, maintain_order="left",
+    )  # fmt: skip
+    return flag_samples(counts, most=most).hstack(table.select(by_name(som.markers)))
+
+
+def flag_samples(table: pl.DataFrame, *, most: float = 5.0) -> pl.DataFrame:
+    """Add `percent_uncovered` and `flagged` to a table of `count` and `uncovered` cells.
+
+    A sample is flagged when that is over `most` percent by more than chance.
+    """
+    require_columns(["count", "uncovered"], table.columns)
+    share = real("most", most, 0, 100) / 100
+    count, uncovered = pl.col("count"), pl.col("uncovered")
+    return table.with_columns(
+        percent_uncovered=pl.when(count > 0).then(100 * (uncovered / count)),
+        flagged=uncovered > share * count + 2 * (share * (1 - share) * count).sqrt(),
+    )
 
 
 def _mean(som: Som, data: Data, measure: Callable[[Any], np.ndarray]) -> float:

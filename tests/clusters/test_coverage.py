@@ -52,7 +52,7 @@ def test_all_forms_agree_after_saving(som, cells, markers, tmp_path):
 def test_quality_flags_the_shifted_sample(som, cells, markers, form):
     odd = pl.col("sample") == cells["sample"][0]
     shifted = cells.with_columns(pl.col(markers[:3]) + 2 * odd.cast(pl.Float32))
-    table = som.sample_quality(form(shifted))
+    table = cy.quality.samples(som, form(shifted))
     assert table["flagged"].equals(table.select(flagged=odd).to_series())
     sums = [pl.len().alias("count"), pl.col("uncovered").sum(), pl.col(markers).median()]
     wanted = som.coverage(shifted).group_by("sample").agg(sums).sort("sample")
@@ -60,7 +60,7 @@ def test_quality_flags_the_shifted_sample(som, cells, markers, form):
 
 
 def test_a_tiny_sample_is_not_flagged_by_chance():
-    table = cy.Som.flag_samples(pl.DataFrame({"count": [0, 10, 1000], "uncovered": [0, 1, 100]}))
+    table = cy.quality.flag_samples(pl.DataFrame({"count": [0, 10, 1000], "uncovered": [0, 1, 100]}))
     assert table["percent_uncovered"].to_list() == [None, 10, 10]
     assert table["flagged"].to_list() == [False, False, True]
 

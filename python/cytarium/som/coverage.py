@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from cytarium import _core
 from cytarium._base.cells import Cells, Floats
-from cytarium._base.checks import real, require_columns
 from cytarium._base.model import State
 from cytarium._base.verb import Batches, Outputs, Verb
 from cytarium.som.engine import Codebook, Nodes
@@ -147,14 +146,3 @@ def _surface(
     ratios = (distances + fresh - first) * (seen[node] - 1) / (sums[node] - capped)
     rank = len(ratios) - 1 - int(_EXPECTED * len(ratios))
     return replace(draft, limit=max(float(np.partition(ratios, rank)[rank]), floor / typical))
-
-
-def flag_samples(table: pl.DataFrame, most: float) -> pl.DataFrame:
-    """Add `percent_uncovered`, and flag the rows where it is above `most` by more than chance."""
-    require_columns(["count", "uncovered"], table.columns)
-    share = real("most", most, 0, 100) / 100
-    count, uncovered = pl.col("count"), pl.col("uncovered")
-    return table.with_columns(
-        percent_uncovered=pl.when(count > 0).then(100 * (uncovered / count)),
-        flagged=uncovered > share * count + 2 * (share * (1 - share) * count).sqrt(),
-    )

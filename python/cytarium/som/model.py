@@ -19,7 +19,7 @@ from cytarium._base.verb import Batches, FrameT, Outputs, Verb
 from cytarium.som import alignment, geometry, training
 from cytarium.som.clusters import COLUMNS, Choice, Clusters, Labels
 from cytarium.som.consensus import consensus
-from cytarium.som.coverage import SCHEMA, Coverage, Surface, flag_samples, study
+from cytarium.som.coverage import SCHEMA, Coverage, Surface, study
 from cytarium.som.cpu import Cpu
 from cytarium.som.engine import Codebook, Projection
 from cytarium.som.grid import Grid, grid_positions, valid_grid
@@ -293,25 +293,6 @@ class Som(Model):
             return _add(verb, data, prefix, ())
         out = verb.outputs(data)
         return Coverage(*(np.asarray(out[name]) for name in SCHEMA))
-
-    def sample_quality(
-        self, data: Frame, *, sample: str = "sample", most: float = 5.0, device: str = "auto"
-    ) -> pl.DataFrame:
-        """Return each sample's `count`, `uncovered` cells, `flag_samples` and marker medians."""
-        from cytarium.som.sample_quality import sample_quality
-
-        if not isinstance(data, Frame):
-            raise ValueError(f"An array has no column {sample!r}. Use a frame.")
-        flags = self.coverage(data.lazy(), device=device)
-        return sample_quality(data, flags, self.markers, sample, most)
-
-    @staticmethod
-    def flag_samples(table: pl.DataFrame, *, most: float = 5.0) -> pl.DataFrame:
-        """Add `percent_uncovered` and `flagged` to a table of `count` and `uncovered` cells.
-
-        A sample is flagged when that is over `most` percent by more than chance.
-        """
-        return flag_samples(table, most)
 
     def calibrate(self, data: Data, *, by: str | None = None, seed: int = 0) -> Self:
         """Return the same map with its coverage and its nodes' statistics learnt from `data`.

@@ -8,6 +8,7 @@ import polars as pl
 from cytarium.io import Cohort
 from cytarium.mondrian.joining import cluster_types
 from cytarium.mondrian.model import Mondrian
+from cytarium.quality import flag_samples
 from cytarium.stats import abundance, compare, compare_markers, medians
 from cytarium.study.model import Study
 from cytarium.study.parts import Part, gather
@@ -99,7 +100,7 @@ def _quality(
     if study.gates:
         unassigned = pl.col("count").filter(pl.col("cell_type").is_null()).sum()
         sums.append((100 * unassigned / pl.col("count").sum()).alias("percent_unassigned"))
-    totals = study.som.flag_samples(counts.group_by("sample", maintain_order=True).agg(sums))
+    totals = flag_samples(counts.group_by("sample", maintain_order=True).agg(sums))
     table = samples.join(totals, "sample", "left", maintain_order="left")
     table = table.join(centres.drop("count"), "sample", "left", maintain_order="left")
     return table.with_columns(pl.col("count", "uncovered").fill_null(0))
