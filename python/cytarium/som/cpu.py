@@ -14,6 +14,9 @@ from cytarium._base.checks import one_of
 from cytarium._base.verb import Batches
 from cytarium.som.engine import Codebook, Epoch, Nodes, Projection, Results, TrainingCells
 
+# Training groups the nodes anew after this many cells per node, which repay the work.
+_REGROUP_VISITS = 60
+
 
 class Cpu:
     """Runs on the best instruction set present, or on the one that `CYTARIUM_SIMD` names."""
@@ -44,8 +47,14 @@ class Cpu:
 
     @contextmanager
     def training(self, cells: TrainingCells, nodes: int) -> Iterator[Epoch]:
+        index, visits = None, 0
+
         def epoch(codes: Floats, count: int) -> NDArray[np.float64]:
-            index = _core.som.Index(codes, cells.weights.tolist(), self.level)
+            nonlocal index, visits
+            visits += count
+            if visits > _REGROUP_VISITS * nodes:
+                index, visits = None, 0
+            index = _core.som.Index(codes, cells.weights.tolist(), self.level, index)
             totals = np.zeros((len(cells.weights) + 1, nodes))
             for columns in cells.batches(count):
                 index.accumulate(columns, cells.limits, totals)

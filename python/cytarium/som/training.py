@@ -59,7 +59,7 @@ class Schedule:
         first = max(max(grid) / 2, 1.0) if radius is None else radius
         radii = np.geomspace(_SHAPED_RADIUS, first, shaping)[::-1]
         wanted = np.geomspace(
-            max(_LAST_CELLS * nodes, 20_000), max(_FIRST_CELLS * nodes, 1000), shaping
+            max(_LAST_CELLS * nodes, 5000), max(_FIRST_CELLS * nodes, 1000), shaping
         )[::-1]
         cells = np.full(epochs, total)
         if grow:

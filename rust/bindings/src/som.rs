@@ -28,16 +28,19 @@ struct Index(kernels::Index);
 #[pymethods]
 impl Index {
     #[new]
+    #[pyo3(signature = (codes, weights, level, earlier=None))]
     fn new(
         py: Python<'_>,
         codes: PyReadonlyArray2<f32>,
         weights: Vec<f32>,
         level: &str,
+        earlier: Option<&Self>,
     ) -> PyResult<Self> {
         let (_, level) = (simd::levels().into_iter().find(|(name, _)| *name == level))
             .ok_or_else(|| PyValueError::new_err(format!("this machine cannot run {level}")))?;
         let codes = codes.as_array();
-        run(py, |_| kernels::Index::new(codes, &weights, level)).map(Self)
+        let earlier = earlier.map(|index| &index.0);
+        run(py, |_| kernels::Index::new(codes, &weights, level, earlier)).map(Self)
     }
 
     fn assign(

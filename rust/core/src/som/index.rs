@@ -6,6 +6,7 @@
 
 use fearless_simd::Level;
 use ndarray::ArrayView2;
+use rayon::prelude::*;
 
 use crate::simd::{Line, WIDE};
 use crate::{Result, require};
@@ -43,9 +44,17 @@ pub struct Index {
 impl Index {
     /// Indexes `codes` (nodes x markers) for the distance `|weights * (cell - code)|`.
     ///
+    /// Finding the groups is most of the work. Those of an `earlier` index of similar codes serve
+    /// nearly as well, and the search is exact with any.
+    ///
     /// # Errors
     /// [`crate::Error::Invalid`] for mismatched sizes or values that are not finite.
-    pub fn new(codes: ArrayView2<f32>, weights: &[f32], level: Level) -> Result<Self> {
+    pub fn new(
+        codes: ArrayView2<f32>,
+        weights: &[f32],
+        level: Level,
+        earlier: Option<&Self>,
+    ) -> Result<Self> {
         let (count, markers) = codes.dim();
         require!(
             (1..=MAX_NODES).contains(&count) && markers > 0 && weights.len() == markers,
@@ -64,7 +73,10 @@ impl Index {
         );
         let by_node: Vec<&[f32]> = scaled.chunks(markers).collect();
         let mut nodes: Vec<u32> = (0..count as u32).collect();
-        arrange(&by_node, &mut nodes);
+        match earlier.filter(|earlier| earlier.node_count() == count) {
+            Some(earlier) => nodes.clone_from(&earlier.nodes),
+            None => arrange(&by_node, &mut nodes),
+        }
 
         let mut index = Self {
             level,
@@ -76,8 +88,12 @@ impl Index {
             balls: Vec::new(),
             nodes: Vec::new(),
         };
-        for group in nodes.chunks(WIDE) {
-            index.push_group(&by_node, group);
+        let centres: Vec<_> = nodes
+            .par_chunks(WIDE)
+            .map(|group| centre(&by_node, group))
+            .collect();
+        for (group, centre) in nodes.chunks(WIDE).zip(centres) {
+            index.push_group(&by_node, group, centre);
         }
         Ok(index)
     }
@@ -110,9 +126,9 @@ impl Index {
         (self.nodes[slot as usize], squared.sqrt() * self.unit)
     }
 
-    fn push_group(&mut self, codes: &[&[f32]], group: &[u32]) {
+    fn push_group(&mut self, codes: &[&[f32]], group: &[u32], centre: Vec<f32>) {
         let members = || group.iter().map(|&node| codes[node as usize]);
-        let centre = centre(codes, group);
+
         let squares = || members().map(|code| squared_distance(code, &centre));
         self.balls.push(Ball {
             radius: squares().fold(0.0, f32::max).sqrt(),
