@@ -46,7 +46,7 @@ def advise(table: MarkerTable, gates: Gates, values: Floats, shares: Floats) -> 
     strays = bins[labels == len(table.types)]
     counts = np.bincount(labels, minlength=len(shares))
     return Advice(
-        contradicted(table, bins, populations, ramps),
+        contradicted(table, bins, labels, populations, ramps),
         _confusable(table, gates, values),
         _unassigned(table, Populations.find(strays, smoothing), ramps, len(bins)),
         [name for name, count in zip(table.types, counts, strict=False) if not count],

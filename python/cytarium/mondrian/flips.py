@@ -18,6 +18,8 @@ _MOST_PATTERNS, _MOST_ENTRIES = 3000, 12
 _NEAR_MISS, _TIED, _GUEST = 0.03, 0.05, 0.2
 # An entry is listed from this score on. It takes more if its row has a population to itself.
 _TELLING, _HOUSED = 1.5, 1.0
+# A flip must give a row this many times the cells that bear the entry out.
+_OUTDONE = 2.5
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class _Patterns:
 
 
 def contradicted(
-    table: MarkerTable, bins: Bins, populations: Populations, ramps: Ramps
+    table: MarkerTable, bins: Bins, labels: NDArray[np.intp], populations: Populations, ramps: Ramps
 ) -> pl.DataFrame:
     """Return the entries that the cells contradict; `Advice` describes the columns."""
     thresholds = ramps.thresholds()
@@ -81,10 +83,19 @@ def contradicted(
     patterns = _Patterns(signs, groups[:, -1], groups[:, -2], populations.quantiles(0.5), ramps)
 
     rows, least, percent = table.signs.copy(), max(3, len(bins) / 10_000), 100 / len(bins)
+    # An entry stands if the model gives its type about as many cells, and those bear it out.
+    upheld = np.zeros(rows.shape)
+    for row in np.unique(labels[labels < len(rows)]).tolist():
+        own = bins[labels == row]
+        upheld[row] = len(own) * (ramps.entries(np.median(own, axis=0), rows)[row] < CLEAR / 2)
     found: list[tuple[str, str, int, float, float, float]] = []
     while len(found) < _MOST_ENTRIES:
         untried = rows == table.signs
-        flips = (flip for flip in patterns.flips(rows, least) if untried[flip[1:3]])
+        flips = (
+            flip
+            for flip in patterns.flips(rows, least)
+            if untried[flip[1:3]] and flip[4] > _OUTDONE * upheld[flip[1:3]]
+        )
         score, row, marker, before, after = max(flips, default=(0, 0, 0, 0, 0))
         if score < _TELLING:
             break

@@ -32,6 +32,7 @@ _NOISE = (2.2, 1.5)
 # to say what a marker's only level is.
 _AGREED, _DECIDED = 0.8, 0.2
 # Unstained cells lie in a pile with a long tail above, and never hang from a peak at the top.
+# A marker whose shape belies the rows' word is given no level.
 _PILED, _HANGING = 0.6, 0.2
 # A population with under this share of the cells is tiny.
 _FEW = 0.002
@@ -121,12 +122,13 @@ class Levels:
             counts, leaning = populations.counts[:, marker], leanings[marker]
             level, noise = _median(medians[:, marker], weights), is_noise(counts)
             skew = _skew(counts.sum(axis=0))
+            belied = skew < -_HANGING if leaning < 0 else skew > 2 * _HANGING
             if abs(leaning) <= _DECIDED and noise:
                 # The rows disagree, so it is low unless it lies where the other markers are high.
                 leaning = grid.value(level, marker) - known.mean() if known.size else -1
             elif abs(leaning) <= _DECIDED and skew > _PILED:
                 leaning = -1
-            elif abs(leaning) <= _DECIDED or (leaning < 0 and skew < -_HANGING and not noise):
+            elif abs(leaning) <= _DECIDED or (belied and not noise):
                 continue
             other, away = (_HIGH, 1) if leaning <= 0 else (_LOW, -1)
             # The cells of the other level are in the tails, and must not set the reach.
