@@ -52,7 +52,7 @@ def capped_run(folder, options):
                 process.kill()
             for word in {line.split(" ")[0] for line in log.read_text().splitlines()} & {*STEPS}:
                 starts.setdefault(STEPS[word], time.perf_counter())
-            time.sleep(0.05)
+            time.sleep(0.1)
     if process.returncode:
         sys.exit(f"The run failed, with {peak / 1e9:.2f} GB at its peak.")
     names, times = zip(*sorted(starts.items(), key=lambda step: step[1]), strict=True)

@@ -14,6 +14,7 @@ from cytarium import __version__
 from cytarium._base.checks import listing
 from cytarium._base.files import PathLike
 from cytarium._base.names import match_names
+from cytarium._base.runtime import release_memory
 from cytarium._base.tables import TableLike, write_table
 from cytarium.io import Cohort
 from cytarium.io.paths import Paths
@@ -248,6 +249,7 @@ class _Run:
         """Label every cell, then write the tables, the pictures and the report."""
         staged, log = self.folder.staged, self.log
         self._write_models(study)
+        release_memory()
         parts = self._label(study, saved)
         counts = part_files.gather(parts, "counts")
         if self.intake.conditions:
@@ -259,6 +261,7 @@ class _Run:
 
         log.say("Writing the cells, the tables and the report.")
         subject = self._subject(study, parts, int(counts["count"].sum()))
+        release_memory()
         studio.write(subject, staged, command, log)
         for name, table in subject.tables.items():
             write_table(table, staged / f"{name}.csv")

@@ -1,8 +1,10 @@
+import io
 import subprocess
 import sys
 from types import SimpleNamespace
 
 import fcs_builder
+import PIL.Image
 import polars as pl
 import pytest
 
@@ -60,9 +62,11 @@ def full(cohort, tmp_path_factory):
 @pytest.fixture
 def no_pictures(monkeypatch):
     """Skips the drawing, which is most of a small run's time."""
-    monkeypatch.setattr(studio, "_MOST_PROCESSES", 1)
+    PIL.Image.new("1", (300, 1)).save(blank := io.BytesIO(), "png")
     monkeypatch.setattr(studio, "threads", lambda: 1)
-    monkeypatch.setattr(studio.Studio, "_draw", lambda *_: {"main": Image(b"", "png", 1, 1)})
+    monkeypatch.setattr(
+        studio.Studio, "_draw", lambda *_: {"main": Image(blank.getvalue(), "png", 1, 1)}
+    )
     monkeypatch.setattr(studio, "pictures", lambda _: [])
 
 

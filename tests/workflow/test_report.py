@@ -51,9 +51,7 @@ def test_the_report_leads_with_what_was_planted(full, browser, tmp_path):
     assert len(Image.open(full.results.picture).getcolors(1 << 20)) > 100
 
 
-def test_stimulation_raises_ps6_in_b_cells_with_no_panel_or_table(
-    data_dir, browser, tmp_path, no_pictures
-):
+def test_ps6_rises_in_b_cells_with_no_panel_or_table(data_dir, browser, tmp_path, no_pictures):
     folder, levels = data_dir / "bcrxl", ("Reference", "BCR-XL")
     design = {"group": "condition", "levels": levels, "pair": "patient"}
     results = cy.run(folder, tmp_path, samples=folder / "samples.csv", log=print, **design)

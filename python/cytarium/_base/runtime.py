@@ -1,6 +1,7 @@
 """Threads and optional dependencies."""
 
 import os
+from contextlib import suppress
 from importlib import import_module
 from types import ModuleType
 
@@ -38,3 +39,11 @@ def optional(module: str, extra: str) -> ModuleType:
 def forked() -> bool:
     """Whether this process is a fork of the one that imported cytarium."""
     return os.getpid() != _IMPORTED_BY
+
+
+def release_memory() -> None:
+    """Return freed memory to the system. glibc would keep it, a pool for each thread."""
+    import ctypes
+
+    with suppress(OSError, AttributeError, TypeError):
+        ctypes.CDLL(None).malloc_trim(0)

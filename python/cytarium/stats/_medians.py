@@ -82,14 +82,16 @@ def _search(data: Frame, markers: Sequence[str], groups: Groups) -> Doubles:
     require_room(len(groups) * len(markers), listing(groups.keys.columns))
     if not len(groups):
         return np.empty((len(markers), 0))
-    index, step = None, len(markers)
+    # A stream is long and seldom fits, and its buffers take memory too.
+    index, step, budget = None, len(markers), min(_BUDGET, _REUSED)
     if isinstance(data, pl.DataFrame):
         # Reading again is free here, and a few markers at a time reuse the same memory.
         index, step = groups.index(data), threads() * max(_REUSED // threads() // len(data), 1)
+        budget = _BUDGET
     found = []
     for start in range(0, len(markers), step):
         some = markers[start : start + step]
-        search = summary.Medians(groups.sizes.astype(np.uint32), len(some), _BUDGET)
+        search = summary.Medians(groups.sizes.astype(np.uint32), len(some), budget)
         result = None
         while result is None:
             groups.feed(data, some, search.add, "Finding medians", index)

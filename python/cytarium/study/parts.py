@@ -8,6 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
+from cytarium._base.runtime import release_memory
 from cytarium.io import Cohort, Member
 from cytarium.stats import medians
 from cytarium.study.folder import digest
@@ -16,6 +17,7 @@ from cytarium.study.model import Study
 
 # A part with no more values than this (128 MB) is summarised in memory, not read back.
 _HELD_VALUES = 1 << 25
+_LARGE_EVENTS = 200_000
 # Streams buffer whole row groups, so each holds about this many values (8 MB).
 _ROW_GROUP_VALUES = 1 << 21
 
@@ -63,6 +65,8 @@ class Part:
                 draft.rename(self.path)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
+            if self.events > _LARGE_EVENTS:
+                release_memory()
 
     def _label(
         self, study: Study, intake: Intake, device: str, draft: Path
