@@ -13,6 +13,7 @@ import polars as pl
 from cytarium import __version__
 from cytarium._base.checks import listing
 from cytarium._base.files import PathLike
+from cytarium._base.groups import distinct
 from cytarium._base.names import match_names
 from cytarium._base.runtime import release_memory
 from cytarium._base.tables import TableLike, write_table
@@ -22,7 +23,6 @@ from cytarium.io.read import Compensate, PanelLike
 from cytarium.mondrian import Mondrian
 from cytarium.report import Studio, Subject, even_draw
 from cytarium.som.devices import Job, choose_engine
-from cytarium.stats._groups import distinct
 from cytarium.study import parts as part_files
 from cytarium.study.command import command_line
 from cytarium.study.fitting import Drawn, fit

@@ -8,15 +8,24 @@ import polars as pl
 from numpy.typing import ArrayLike
 from polars.selectors import by_name
 
-from cytarium._base.cells import Cells, Data, Frame, Markers, marker_names, require_markers
+from cytarium._base.cells import (
+    Cells,
+    Data,
+    Frame,
+    Markers,
+    frames,
+    marker_names,
+    pieces,
+    require_markers,
+)
 from cytarium._base.checks import real, require_columns, valid_seed, whole
+from cytarium._base.groups import Codes, Groups, distinct
 from cytarium._base.names import unused
-from cytarium._base.sampling import choose, pieces
+from cytarium._base.sampling import choose
 from cytarium._core import summary
 from cytarium.som.grid import grid_positions
 from cytarium.som.model import Som
 from cytarium.stats import medians
-from cytarium.stats._groups import Codes, Groups, distinct, frames
 
 __all__ = [
     "flag_samples",

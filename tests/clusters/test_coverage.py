@@ -60,7 +60,9 @@ def test_quality_flags_the_shifted_sample(som, cells, markers, form):
 
 
 def test_a_tiny_sample_is_not_flagged_by_chance():
-    table = cy.quality.flag_samples(pl.DataFrame({"count": [0, 10, 1000], "uncovered": [0, 1, 100]}))
+    table = cy.quality.flag_samples(
+        pl.DataFrame({"count": [0, 10, 1000], "uncovered": [0, 1, 100]})
+    )
     assert table["percent_uncovered"].to_list() == [None, 10, 10]
     assert table["flagged"].to_list() == [False, False, True]
 

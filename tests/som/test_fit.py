@@ -1,5 +1,7 @@
 """Training: its quality, its options and the input that it refuses."""
 
+import itertools
+
 import numpy as np
 import polars as pl
 import pytest
@@ -146,3 +148,14 @@ def test_bad_arguments_are_named(frame, options, message):
 def test_an_empty_frame_is_refused(frame):
     with pytest.raises(ValueError, match="no cells"):
         cy.Som.fit(frame.clear(), frame.columns)
+
+
+def test_groups_are_drawn_rightly_from_a_query_whose_order_changes():
+    data = pl.DataFrame({"sample": np.repeat(["a", "b"], 3000), "x": np.repeat([0.0, 9.0], 3000)})
+    data = data[:3300]
+    passes = itertools.count()
+    shuffled = data.lazy().map_batches(
+        lambda frame: frame.sample(fraction=1, shuffle=True, seed=next(passes))
+    )
+    som = cy.Som.fit(shuffled, ["x"], grid=(6, 6), by="sample", cells=400)
+    assert 0.35 < (som.codes > 4.5).mean() < 0.65

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import polars as pl
@@ -74,6 +74,19 @@ def schema_of(data: Frame) -> pl.Schema:
             "Convert it with `polars.DataFrame(data)`."
         )
     return data.collect_schema()
+
+
+def pieces(data: Data, columns: Sequence[str]) -> Iterator[pl.DataFrame | NDArray[Any]]:
+    """Yield `data` in order as eager pieces: itself, or the batches of a lazy frame's `columns`."""
+    if isinstance(data, pl.LazyFrame):
+        yield from data.select(pl.selectors.by_name(columns)).collect_batches(engine="streaming")
+    else:
+        yield data
+
+
+def frames(data: Frame, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+    """Yield the `pieces` of a frame, which are frames."""
+    return cast(Iterator[pl.DataFrame], pieces(data, columns))
 
 
 def _matrix(data: object) -> NDArray[Any]:

@@ -1,15 +1,22 @@
 """Drawing training cells from a frame, a lazy frame or an array: the same cells from each."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from cytarium._base.cells import Cells, Data, Floats, Frame
-from cytarium._base.checks import require_columns
+from cytarium._base.cells import Cells, Data, Floats, Frame, frames, pieces
+from cytarium._base.groups import Codes, Groups, distinct
 from cytarium._base.progress import progress
+
+# Given each piece of some data in turn, it returns the sorted rows to take from that piece.
+Picker: TypeAlias = Callable[[pl.DataFrame], NDArray[np.int64]]
+
+# Rows ranked within their groups at one time, which bounds the working memory.
+_SLICE = 1 << 18
 
 
 def count_cells(data: Data) -> int:
@@ -17,14 +24,6 @@ def count_cells(data: Data) -> int:
     if isinstance(data, pl.LazyFrame):
         return int(data.select(pl.len()).collect(engine="streaming").item())
     return len(data)
-
-
-def pieces(data: Data, columns: Sequence[str]) -> Iterator[pl.DataFrame | NDArray[Any]]:
-    """Yield `data` in order as eager pieces: itself, or the batches of a lazy frame's `columns`."""
-    if isinstance(data, pl.LazyFrame):
-        yield from data.select(pl.selectors.by_name(columns)).collect_batches(engine="streaming")
-    else:
-        yield data
 
 
 def choose(total: int, count: int, seed: int | Sequence[int]) -> NDArray[np.int64]:
@@ -44,10 +43,13 @@ def take(data: Data, markers: Sequence[str], rows: NDArray[np.int64]) -> Floats:
     return np.ascontiguousarray(take_columns(data, markers, rows).T)
 
 
-def take_columns(data: Data, markers: Sequence[str], rows: NDArray[np.int64]) -> Floats:
+def take_columns(
+    data: Data, markers: Sequence[str], rows: NDArray[np.int64], *, whole: bool = True
+) -> Floats:
     """Return the sorted `rows` as a matrix (markers x rows).
 
     Every row of `data` is checked on the way: a value that is not finite raises a ValueError.
+    `whole` tells that error whether `data` is all that the user gave.
     """
     taken = np.empty((len(markers), len(rows)), np.float32)
     offset = 0
@@ -59,49 +61,81 @@ def take_columns(data: Data, markers: Sequence[str], rows: NDArray[np.int64]) ->
                 local = rows[first:last] - (offset + run.start)
                 for column, out in zip(columns, taken, strict=True):
                     if not np.isfinite(column).all():
-                        raise cells.not_finite("" if piece is data else " in one batch")
+                        raise cells.not_finite("" if whole and piece is data else " in one batch")
                     out[first:last] = column[local]
                 advance(last - first)
             offset += len(cells)
     return taken
 
 
-def group_sizes(data: Data, by: str) -> pl.DataFrame:
-    """Return the columns `group` and `cells`, sorted by group."""
+def groups_of(data: Data, by: str) -> Groups:
+    """Return the groups of column `by`, in which every cell must have one."""
     if not isinstance(data, Frame):
         raise ValueError(f"An array has no column {by!r} to group by. Use a frame.")
-    require_columns([by], data.collect_schema())
-    groups = data.lazy().group_by(group=pl.selectors.by_name(by)).agg(cells=pl.len())
-    sizes = groups.collect(engine="streaming").sort("group")
-    if sizes["group"].has_nulls():
+    groups = Groups(data, [by])
+    if groups.keys.to_series().has_nulls():
         raise ValueError(f"Column {by!r} has nulls. Give every cell a value, or drop those cells.")
-    return sizes
+    return groups
 
 
-def choose_per_group(
-    data: Data, by: str, sizes: pl.DataFrame, count: int, seed: int
-) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Choose up to `count` rows from each group of `sizes`, which `group_sizes` gave.
+def pick_rows(rows: NDArray[np.int64]) -> Picker:
+    """Pick these sorted rows of the whole data."""
+    passed = 0
 
-    Returns the sorted rows, and the index of each one's group.
+    def pick(piece: pl.DataFrame) -> NDArray[np.int64]:
+        nonlocal passed
+        start, passed = passed, passed + len(piece)
+        first, last = np.searchsorted(rows, [start, passed])
+        return rows[first:last] - start
+
+    return pick
+
+
+def pick_per_group(groups: Groups, count: int, seed: int) -> Picker:
+    """Pick up to `count` rows from each group of one column, and none where that is null."""
+    named = len(groups) - groups.keys.to_series().null_count()
+    chosen = [choose(int(size), count, (seed, i)) for i, size in enumerate(groups.sizes[:named])]
+    passed = np.zeros(named, np.int64)
+
+    def pick(piece: pl.DataFrame) -> NDArray[np.int64]:
+        rows = [np.empty(0, np.int64)]
+        for start in range(0, len(piece), _SLICE):
+            for i, found in enumerate(members(groups.index(piece.slice(start, _SLICE)))[:named]):
+                if len(found):
+                    first, last = np.searchsorted(chosen[i], [passed[i], passed[i] + len(found)])
+                    rows.append(start + found[chosen[i][first:last] - passed[i]])
+                    passed[i] += len(found)
+        return np.sort(np.concatenate(rows))
+
+    return pick
+
+
+def members(index: Codes) -> list[NDArray[np.intp]]:
+    """Return the rows of each group, given the group of each row."""
+    return np.split(np.argsort(index, kind="stable"), np.bincount(index).cumsum()[:-1])
+
+
+def draw(
+    data: Data, markers: Sequence[str], labels: Sequence[str], *pickers: Picker
+) -> tuple[Floats, pl.DataFrame]:
+    """Return the markers (markers x rows) and the `labels` columns of the rows that are picked.
+
+    This is one pass, because a lazy join may give its rows in another order each time.
     """
-    starts = np.r_[0, np.cumsum(sizes["cells"].to_numpy(), dtype=np.int64)]
-    # Number the cells group by group, choose among those numbers, then find their rows.
-    chosen = np.concatenate(
-        [starts[i] + choose(size, count, (seed, i)) for i, size in enumerate(sizes["cells"])]
-    )
-    rows = np.empty_like(chosen)
-    passed, offset = starts[:-1].copy(), 0
-    for piece in pieces(data, [by]):
-        assert isinstance(piece, pl.DataFrame)
-        for part in piece.get_column(by).to_frame("group").iter_slices(1 << 20):
-            members = part.with_row_index("row").group_by("group").agg("row")
-            indexed = members.join(sizes.with_row_index("index"), "group")
-            for index, found in zip(indexed["index"], indexed["row"], strict=True):
-                first, last = np.searchsorted(chosen, passed[index] + np.array([0, len(found)]))
-                rows[first:last] = found.to_numpy()[chosen[first:last] - passed[index]]
-                rows[first:last] += offset
-                passed[index] += len(found)
-            offset += len(part)
-    order = np.argsort(rows)
-    return rows[order], np.searchsorted(starts, chosen[order], side="right") - 1
+    assert isinstance(data, Frame)
+    values, carried = [], []
+    for piece in frames(data, distinct(markers, labels)):
+        rows = reduce(np.union1d, (pick(piece) for pick in pickers))
+        values.append(take_columns(piece, markers, rows, whole=piece is data))
+        carried.append(
+            pl.DataFrame([piece.get_column(name).gather(rows) for name in distinct(labels)])
+        )
+    return values[0] if len(values) == 1 else np.hstack(values), pl.concat(carried)
+
+
+def draw_per_group(
+    data: Data, markers: Sequence[str], groups: Groups, count: int, seed: int
+) -> tuple[Floats, Codes]:
+    """Return up to `count` cells of each group (markers x cells), and the group of each."""
+    values, labels = draw(data, markers, groups.keys.columns, pick_per_group(groups, count, seed))
+    return values, groups.index(labels)

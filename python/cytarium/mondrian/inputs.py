@@ -7,9 +7,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from cytarium._base import sampling
 from cytarium._base.cells import Data, Frame
-from cytarium._base.checks import closest, listing, require_columns
-from cytarium._base.sampling import choose, choose_per_group, count_cells, group_sizes, pieces, take
+from cytarium._base.checks import closest, listing
+from cytarium._base.groups import Groups, distinct
 from cytarium.mondrian.cohort import MAX_SAMPLES
 from cytarium.mondrian.sample import FIT_CELLS, Sample
 from cytarium.mondrian.table import MarkerTable
@@ -22,8 +23,10 @@ _LABELS, _SAMPLE_CELLS = 1000, 10_000
 
 def draw_cells(data: Data, table: MarkerTable, labels: str | None, seed: int) -> Sample:
     """Draw a bounded number of cells, with the labelled ones among them."""
-    rows, known = _with_labels(data, table, labels, choose(_count(data), FIT_CELLS, seed), seed)
-    return Sample(take(data, table.markers, rows), known)
+    rows = sampling.choose(_count(data), FIT_CELLS, seed)
+    if labels is None:
+        return Sample.unlabelled(sampling.take(data, table.markers, rows))
+    return _draw(data, table, sampling.pick_rows(rows), None, labels, seed)[0]
 
 
 def draw_samples(
@@ -31,28 +34,26 @@ def draw_samples(
 ) -> dict[str, Sample]:
     """Draw a bounded number of cells from each group of column `by`."""
     _count(data)
-    assert isinstance(data, Frame)
-    sizes = sample_sizes(data, by)
-    each = max(FIT_CELLS // len(sizes), min(_SAMPLE_CELLS, 50 * FIT_CELLS // len(sizes)))
-    chosen, groups = choose_per_group(data, by, sizes, each, seed)
-    rows, known = _with_labels(data, table, labels, chosen, seed)
-    if len(rows) > len(chosen):
-        groups = _groups_of(data, by, sizes["group"], rows)
-    values = take(data, table.markers, rows)
-    members = np.split(np.argsort(groups, kind="stable"), np.bincount(groups).cumsum()[:-1])
-    names = sizes["group"].cast(pl.String)
-    return {n: Sample(values[i], known[i]) for n, i in zip(names, members, strict=True)}
+    groups = sample_groups(data, by)
+    each = max(FIT_CELLS // len(groups), min(_SAMPLE_CELLS, 50 * FIT_CELLS // len(groups)))
+    picker = sampling.pick_per_group(groups, each, seed)
+    cells, carried = _draw(data, table, picker, by, labels, seed)
+    names, members = groups.keys[by].cast(pl.String), sampling.members(groups.index(carried))
+    return {
+        name: Sample(cells.values[rows], cells.known[rows])
+        for name, rows in zip(names, members, strict=True)
+    }
 
 
-def sample_sizes(data: Data, by: str) -> pl.DataFrame:
-    """Return the columns `group` and `cells`, for a column that can name samples."""
-    sizes = group_sizes(data, by)
-    if len(sizes) > MAX_SAMPLES or sizes["group"].dtype.is_nested():
+def sample_groups(data: Data, by: str) -> Groups:
+    """Return the groups of a column that can name samples."""
+    groups = sampling.groups_of(data, by)
+    if len(groups) > MAX_SAMPLES:
         raise ValueError(
-            f"Column {by!r} has {len(sizes):,} values of type {sizes['group'].dtype}. "
+            f"Column {by!r} has {len(groups):,} values. "
             f"`by` must name at most {MAX_SAMPLES:,} samples."
         )
-    return sizes
+    return groups
 
 
 def sample_name(sample: object) -> str:
@@ -80,30 +81,36 @@ def sample_rows(column: pl.Series) -> Iterator[tuple[str | None, Rows]]:
 
 
 def _count(data: Data) -> int:
-    if not (total := count_cells(data)):
+    if not (total := sampling.count_cells(data)):
         raise ValueError("The data has no cells.")
     return total
 
 
-def _with_labels(
-    data: Data, table: MarkerTable, labels: str | None, rows: NDArray[np.int64], seed: int
-) -> tuple[NDArray[np.int64], NDArray[np.intp]]:
-    """Add labelled cells to the sorted `rows`, and return each one's row of the table, or -1."""
-    if labels is None:
-        return rows, np.full(len(rows), -1)
-    if not isinstance(data, Frame) or not isinstance(labels, str):
-        raise ValueError("`labels` must name a column of a frame, with nulls for unlabelled cells.")
-    require_columns([labels], data.collect_schema())
-    named = data.lazy().select(label=pl.selectors.by_name(labels).as_expr().cast(pl.String))
-    sizes = group_sizes(named.select(pl.col("label").fill_null("")), "label")
-    _require_types([name for name in sizes["group"] if name], table.types, labels)
-    found, groups = choose_per_group(named.fill_null(""), "label", sizes, _LABELS, seed)
-    types = np.array([table.types.index(name) if name else -1 for name in sizes["group"]])[groups]
-    found, types = found[types >= 0], types[types >= 0]
-    rows = np.union1d(rows, found)
-    known = np.full(len(rows), -1)
-    known[np.searchsorted(rows, found)] = types
-    return rows, known
+def _draw(
+    data: Data,
+    table: MarkerTable,
+    picker: sampling.Picker,
+    by: str | None,
+    labels: str | None,
+    seed: int,
+) -> tuple[Sample, pl.DataFrame]:
+    """Draw the cells of `picker` and some of each label; return them and their other columns."""
+    pickers = [picker]
+    if labels is not None:
+        if not isinstance(data, Frame) or not isinstance(labels, str):
+            raise ValueError(
+                "`labels` must name a column of a frame, with nulls for unlabelled cells."
+            )
+        groups = Groups(data, [labels])
+        names = groups.keys[labels].cast(pl.String)
+        _require_types([name for name in names if name], table.types, labels)
+        pickers.append(sampling.pick_per_group(groups, _LABELS, seed))
+    columns, carried = sampling.draw(data, table.markers, distinct(by, labels), *pickers)
+    known = np.full(columns.shape[1], -1)
+    if labels is not None:
+        types = np.array([table.types.index(name) if name else -1 for name in names])
+        known = types[groups.index(carried)]
+    return Sample(np.ascontiguousarray(columns.T), known), carried
 
 
 def _require_types(names: Collection[str], types: Sequence[str], column: str) -> None:
@@ -114,17 +121,3 @@ def _require_types(names: Collection[str], types: Sequence[str], column: str) ->
             f"table{f' (the closest are {listing(near)})' if near else ''}. Add rows for them, "
             "or make those labels null."
         )
-
-
-def _groups_of(
-    data: Frame, by: str, groups: pl.Series, rows: NDArray[np.int64]
-) -> NDArray[np.int64]:
-    index = {name: i for i, name in enumerate(groups.cast(pl.String))}
-    found, offset = list[int](), 0
-    for piece in pieces(data, [by]):
-        assert isinstance(piece, pl.DataFrame)
-        first, last = np.searchsorted(rows, [offset, offset + len(piece)])
-        names = piece.get_column(by).gather(rows[first:last] - offset).cast(pl.String)
-        found += map(index.__getitem__, names)
-        offset += len(piece)
-    return np.array(found)

@@ -28,8 +28,8 @@ from cytarium.mondrian.inputs import (
     draw_cells,
     draw_samples,
     only_samples,
+    sample_groups,
     sample_name,
-    sample_sizes,
 )
 from cytarium.mondrian.joining import agreement
 from cytarium.mondrian.predicting import Predictor
@@ -250,7 +250,7 @@ class Mondrian(Model):
         """
         cohort = self._require_cohort()
         require_markers(_frame(data), self.markers)
-        groups = sample_sizes(data, cohort.by)["group"].cast(pl.String)
+        groups = sample_groups(data, cohort.by).keys.to_series().cast(pl.String)
         if not (new := [name for name in groups if again or name not in cohort.members]):
             return self
         if len(new) < len(groups):

@@ -3,11 +3,10 @@
 import numpy as np
 import polars as pl
 
-from cytarium._base.cells import Frame
+from cytarium._base.cells import Frame, pieces
 from cytarium._base.progress import progress
-from cytarium._base.sampling import pieces
 from cytarium.mondrian.grid import Doubles
-from cytarium.mondrian.inputs import sample_rows, sample_sizes
+from cytarium.mondrian.inputs import sample_groups, sample_rows
 from cytarium.mondrian.predicting import Predictor
 
 # A gate that lies a little off moves its doubtful cells together. This is the standard deviation
@@ -20,7 +19,7 @@ def proportions(predictor: Predictor, data: Frame, by: str | None, level: float)
     """Stream the cells, and return a row for each group of `by` and each type."""
     types = [*predictor.table.types, None]
     verb = predictor.probabilities([str(index) for index in range(len(types))])
-    groups = pl.Series([None]) if by is None else sample_sizes(data, by)["group"]
+    groups = pl.Series([None]) if by is None else sample_groups(data, by).keys[by]
     index = {name: i for i, name in enumerate(groups.cast(pl.String))}
     counts, expected, doubt = np.zeros((3, len(groups), len(types)))
     needed = dict.fromkeys([*verb.markers, *verb.also_reads, *([] if by is None else [by])])

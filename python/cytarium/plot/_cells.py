@@ -9,11 +9,11 @@ from matplotlib.colors import to_rgba_array
 
 from cytarium._base.cells import Frame, Markers, marker_names, schema_of
 from cytarium._base.checks import require_columns
+from cytarium._base.groups import Doubles, codes
 from cytarium.plot import _figure, _maps
 from cytarium.plot._colors import GREY, label_colors
 from cytarium.plot._figure import Figure
 from cytarium.plot._raster import Canvas, Raster
-from cytarium.stats._groups import Doubles, codes
 
 SIDE = 5.0
 """Inches across a picture of all cells."""

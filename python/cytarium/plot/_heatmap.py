@@ -5,10 +5,10 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from cytarium._base.cells import Frame, Markers, marker_names, schema_of
+from cytarium._base.groups import Doubles, Groups
 from cytarium.plot import _figure
 from cytarium.plot._colors import GREY, INK, VALUES, label_colors
 from cytarium.plot._figure import FONT, Figure
-from cytarium.stats._groups import Doubles, Groups
 from cytarium.stats._medians import median_rows
 from cytarium.stats._table import require_cells
 

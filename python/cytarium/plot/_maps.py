@@ -10,10 +10,10 @@ from matplotlib.colors import Normalize, PowerNorm
 from matplotlib.patheffects import withStroke
 from numpy.typing import NDArray
 
+from cytarium._base.groups import Doubles, Groups
 from cytarium.plot._colors import DENSITY, INK, VALUES
 from cytarium.plot._figure import FONT, color_bar, wrap
 from cytarium.plot._raster import Canvas, Raster
-from cytarium.stats._groups import Doubles, Groups
 
 LARGE, SMALL = 680, 280
 """Pixels across a picture, and across one panel of several."""

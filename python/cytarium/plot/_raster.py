@@ -6,13 +6,13 @@ from typing import TypeAlias
 import numpy as np
 import polars as pl
 
-from cytarium._base.cells import Cells, Floats, Frame, require_markers, schema_of
+from cytarium._base.cells import Cells, Floats, Frame, frames, require_markers, schema_of
 from cytarium._base.checks import require_columns
+from cytarium._base.groups import Codes, Doubles, Groups, distinct
 from cytarium._base.names import unused
 from cytarium._base.progress import progress
 from cytarium._base.verb import Batches
 from cytarium._core import summary
-from cytarium.stats._groups import Codes, Doubles, Groups, distinct, frames
 
 Extent: TypeAlias = tuple[float, float, float, float]
 

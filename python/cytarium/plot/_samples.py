@@ -10,13 +10,13 @@ from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator
 
 from cytarium._base.cells import Frame, Markers
+from cytarium._base.groups import Doubles, codes, distinct, levels_of
 from cytarium.plot import _figure
 from cytarium.plot._colors import INK, PALETTE
 from cytarium.plot._figure import FONT, Figure
 from cytarium.plot._tests import Tests
 from cytarium.stats._abundance import Shares
 from cytarium.stats._design import ALPHA
-from cytarium.stats._groups import Doubles, codes, distinct, levels_of
 from cytarium.stats._medians import SampleMedians
 from cytarium.stats._table import Table
 

@@ -8,13 +8,13 @@ from matplotlib.colors import CenteredNorm, to_rgba_array
 
 from cytarium._base.cells import Frame, schema_of
 from cytarium._base.checks import listing, real, require_columns
+from cytarium._base.groups import Doubles, Groups, distinct
 from cytarium.plot import _figure, _maps
 from cytarium.plot._cells import SIDE
 from cytarium.plot._colors import CHANGE, GREY, HIGHER, INK, LOWER
 from cytarium.plot._figure import FONT, Figure
 from cytarium.plot._raster import Canvas
 from cytarium.stats._design import ALPHA
-from cytarium.stats._groups import Doubles, Groups, distinct
 
 _UNTESTED = "#ececec"
 _MAX_WRITTEN = 24

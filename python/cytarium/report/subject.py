@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import polars as pl
 
+from cytarium._base.cells import frames
 from cytarium._base.sampling import choose
 from cytarium.stats._design import ALPHA
-from cytarium.stats._groups import frames
 from cytarium.study import Study
 from cytarium.study.settings import Comparison
 

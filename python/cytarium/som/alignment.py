@@ -13,6 +13,7 @@ from polars.selectors import by_name
 from cytarium._base import sampling
 from cytarium._base.cells import Floats, Frame
 from cytarium._base.checks import listing, real, require_columns
+from cytarium._base.groups import Groups
 from cytarium.som import training
 from cytarium.som.engine import Codebook
 from cytarium.som.grid import Grid, grid_positions
@@ -96,7 +97,7 @@ def pins_of(
             f"`places` must map populations to places, as {{'T': (0, 0)}}, not {places!r}."
         )
     groups, members = populations(data, markers, population, seed)
-    known, total = groups["group"].to_list(), sampling.count_cells(data)
+    known, total = groups.keys.to_series().to_list(), sampling.count_cells(data)
     pins: dict[int, Pin] = {}
     for name, place in places.items():
         if name not in known:
@@ -111,10 +112,10 @@ def pins_of(
         order = np.square(grid_positions(grid) - at).sum(axis=1).argsort(kind="stable")
         if order[0] in pins:
             raise ValueError(f"{name!r} and another population are pinned to one node. Move one.")
-        share = groups["cells"][known.index(name)] / total
+        share = groups.sizes[known.index(name)] / total
         nodes = order[: math.ceil(_ROOM * max(share, _LEAST_SHARE) * len(order))]
         pins[order[0]] = Pin(np.ascontiguousarray(members[known.index(name)].T), share, nodes)
-    chosen = groups["group"].gather([known.index(name) for name in places]).implode()
+    chosen = groups.keys.to_series().gather([known.index(name) for name in places]).implode()
     return list(pins.values()), data.filter(
         ~by_name(population).as_expr().is_in(chosen).fill_null(False)
     )
@@ -122,26 +123,25 @@ def pins_of(
 
 def populations(
     data: Frame, markers: Sequence[str], population: str, seed: int
-) -> tuple[pl.DataFrame, list[Floats]]:
-    """Return each population's `group` and `cells`, and some of its cells. Nulls are left out."""
+) -> tuple[Groups, list[Floats]]:
+    """Return the populations, and some cells of each. Nulls are left out."""
     if not isinstance(data, Frame):
         raise ValueError(f"An array has no column {population!r}. Use a frame.")
     require_columns([*markers, population], data.collect_schema())
     labelled = data.select(by_name(dict.fromkeys([*markers, population]))).drop_nulls(
         by_name(population)
     )
-    groups = sampling.group_sizes(labelled, population)
+    groups = sampling.groups_of(labelled, population)
     if not 1 <= len(groups) <= _MOST_POPULATIONS:
         raise ValueError(
             f"{population!r} must hold 1 to {_MOST_POPULATIONS:,} populations, not {len(groups):,}."
         )
-    rows, group = sampling.choose_per_group(labelled, population, groups, _CELLS_EACH, seed)
-    cells = sampling.take(labelled, markers, rows)[np.argsort(group, kind="stable")]
-    return groups, np.split(cells, np.cumsum(np.bincount(group))[:-1])
+    columns, group = sampling.draw_per_group(labelled, markers, groups, _CELLS_EACH, seed)
+    return groups, [columns.T[rows] for rows in sampling.members(group)]
 
 
 def movement(
-    groups: pl.DataFrame, population: str, places: Sequence[tuple[Floats, Floats]], span: float
+    groups: Groups, population: str, places: Sequence[tuple[Floats, Floats]], span: float
 ) -> pl.DataFrame:
     """Tabulate how far each population moved, from its cells' places before and after."""
     before, after = (np.array([np.median(pair[i], axis=0) for pair in places]) for i in (0, 1))
@@ -149,8 +149,8 @@ def movement(
         raise ValueError("One map is flat and the other is 3-D, so places cannot be compared.")
     distance = np.linalg.norm(after - before, axis=1)
     columns: dict[str, pl.Series | NDArray[Any]] = {
-        population: groups["group"],
-        "count": groups["cells"].cast(pl.Int64),
+        population: groups.keys.to_series(),
+        "count": groups.sizes,
         **dict(zip(("x_before", "y_before", "z_before"), before.T, strict=False)),
         **dict(zip(("x_after", "y_after", "z_after"), after.T, strict=False)),
         "distance": distance,

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from cytarium._base import sampling
-from cytarium._base.cells import Cells, Data, Floats
+from cytarium._base.cells import Cells, Data, Floats, pieces
 from cytarium._base.scale import Scale
 from cytarium.som.engine import TrainingCells
 
@@ -49,24 +49,23 @@ class Sample:
         by: str | None = None,
     ) -> Self:
         """Draw `size` cells (default: by the data's size), the same number from each group `by`."""
-        groups = None if by is None else sampling.group_sizes(data, by)
-        total = sampling.count_cells(data) if groups is None else int(groups["cells"].sum())
+        groups = None if by is None else sampling.groups_of(data, by)
+        total = sampling.count_cells(data) if groups is None else int(groups.sizes.sum())
         if total == 0:
             raise ValueError("The data is empty: there are no cells to train on.")
         if size is None:
             size = default_size(total, len(markers), nodes)
-        if by is None or groups is None:
-            rows = sampling.choose(total, size, seed)
-            order = np.arange(len(rows))
+        if groups is None:
+            columns = sampling.take_columns(data, markers, sampling.choose(total, size, seed))
+            order = np.arange(columns.shape[1])
         else:
             # A group smaller than its share repeats its cells, so it starves no other group.
             share = max(min(size, total) // len(groups), 1)
-            rows, group = sampling.choose_per_group(data, by, groups, share, seed)
-            members = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
-            order = np.concatenate([np.resize(member, share) for member in members])
+            columns, group = sampling.draw_per_group(data, markers, groups, share, seed)
+            order = np.concatenate([np.resize(rows, share) for rows in sampling.members(group)])
         np.random.default_rng((seed, 0, 1)).shuffle(order)
-        columns = sampling.take_columns(data, markers, rows)
-        shuffled = columns if len(order) == len(rows) else np.empty((len(markers), len(order)), "f")
+        shape = (len(markers), len(order))
+        shuffled = columns if columns.shape == shape else np.empty(shape, np.float32)
         for column, out in zip(columns, shuffled, strict=True):
             out[:] = column.take(order)
         return cls(shuffled, Scale.of(shuffled.T), total)
@@ -91,7 +90,7 @@ class Sample:
         """Offer all of `data`, which the sample was drawn from, batch by batch."""
 
         def batches(_: int) -> Iterator[list[Floats]]:
-            for piece in sampling.pieces(data, markers):
+            for piece in pieces(data, markers):
                 for _rows, columns in Cells(piece, markers).batches():
                     yield columns
 

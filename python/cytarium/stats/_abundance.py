@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from cytarium._base.cells import Frame
-from cytarium.stats._groups import Doubles, distinct, distinct_rows, joined
+from cytarium._base.groups import Doubles, distinct, distinct_rows, joined
 from cytarium.stats._table import Table
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from cytarium._base.cells import Frame, Markers
+from cytarium._base.groups import distinct, joined
 from cytarium.stats._abundance import Shares
 from cytarium.stats._design import Design, Summary
-from cytarium.stats._groups import distinct, joined
 from cytarium.stats._medians import SampleMedians
 
 _SIDES = ("baseline", "compared")

@@ -11,8 +11,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from cytarium._base.checks import listing, require_columns
+from cytarium._base.groups import Doubles, levels_of
 from cytarium._core import summary
-from cytarium.stats._groups import Doubles, levels_of
 
 ALPHA = 0.05
 """The level that a design must be able to reach, and that pictures mark by default."""

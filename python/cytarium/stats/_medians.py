@@ -8,9 +8,9 @@ import polars as pl
 
 from cytarium._base.cells import Frame, Markers, marker_names, schema_of
 from cytarium._base.checks import listing, whole
+from cytarium._base.groups import Doubles, Groups, distinct, joined
 from cytarium._base.runtime import threads
 from cytarium._core import summary
-from cytarium.stats._groups import Doubles, Groups, distinct, joined
 from cytarium.stats._table import Table, require_room
 
 # Values held at one time: 256 MB. Groups that do not fit take further passes over the cells.

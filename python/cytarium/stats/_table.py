@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from cytarium._base.cells import Frame, schema_of
 from cytarium._base.checks import listing
+from cytarium._base.groups import Groups, Rows, distinct, distinct_rows, levels_of
 from cytarium._base.names import unused
-from cytarium.stats._groups import Groups, Rows, distinct, distinct_rows, levels_of
 
 MAX_ENTRIES = 20_000_000
 

@@ -66,14 +66,15 @@ def _draw(
         if len(file.samples) == 1:
             total = sampling.count_cells(cells) if intake.conditions else file.events
             rows = sampling.choose(total, quota, seed)
+            values = sampling.take_columns(cells, checked, rows)
             names = pl.Series(list(file.samples)).new_from_index(0, len(rows))
-        elif (sizes := sampling.group_sizes(cells, "sample")).is_empty():
-            return pl.DataFrame(), 0
+        elif groups := sampling.groups_of(cells, "sample"):
+            values, group = sampling.draw_per_group(cells, checked, groups, quota, seed)
+            total, names = int(groups.sizes.sum()), groups.keys["sample"].gather(group)
         else:
-            rows, groups = sampling.choose_per_group(cells, "sample", sizes, quota, seed)
-            total, names = int(sizes["cells"].sum()), sizes["group"].gather(groups)
-        values = sampling.take_columns(cells, checked, rows)[: len(markers)].copy()
-    return pl.DataFrame([*map(pl.Series, markers, values), names.alias("sample")]), total
+            return pl.DataFrame(), 0
+    columns = map(pl.Series, markers, values[: len(markers)].copy())
+    return pl.DataFrame([*columns, names.alias("sample")]), total
 
 
 def fit(drawn: Drawn, intake: Intake, recipe: Recipe, device: str) -> Study:

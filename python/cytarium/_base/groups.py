@@ -1,18 +1,17 @@
 """Groups of cells that share the values of some columns, and each cell's place among them."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 from polars.selectors import by_name
 
-from cytarium._base.cells import Cells, Floats, Frame, schema_of
+from cytarium._base.cells import Cells, Floats, Frame, frames, schema_of
 from cytarium._base.checks import listing, require_columns
 from cytarium._base.progress import progress
-from cytarium._base.sampling import pieces
 from cytarium._core import NotFinite
 
 Codes: TypeAlias = NDArray[np.uint32]
@@ -23,11 +22,6 @@ Doubles: TypeAlias = NDArray[np.float64]
 _DIRECT = 1 << 22
 # Rows indexed at one time, which bounds the working memory.
 _SLICE = 1 << 19
-
-
-def frames(data: Frame, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-    """Yield the `pieces` of a frame, which are frames."""
-    return cast(Iterator[pl.DataFrame], pieces(data, columns))
 
 
 def distinct(*names: str | Iterable[str] | None) -> list[str]:
