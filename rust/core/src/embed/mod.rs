@@ -27,7 +27,7 @@ pub use system::Weighting;
 use table::Table;
 
 /// Cells are sorted by home group within a block, so that neighbours in time use the same pairs.
-const BLOCK: usize = 32 * TILE;
+const BLOCK: usize = 16 * TILE;
 
 /// How a cell weighs its neighbours.
 #[derive(Debug, Clone, Copy)]

@@ -38,7 +38,8 @@ pub struct Support {
 
 impl Support {
     pub fn new(settings: Settings, markers: usize) -> Self {
-        let len = settings.k.next_multiple_of(WIDE);
+        // The table takes first nodes five or eight at a time.
+        let len = settings.k.next_multiple_of(5).next_multiple_of(WIDE);
         Self {
             weighting: settings.weighting,
             k: settings.k,

@@ -73,11 +73,11 @@ impl Table {
     /// Sums a cell's pairs.
     #[inline(always)]
     pub fn system<S: Simd>(&self, simd: S, support: &mut Support) -> System {
-        // As many first nodes at a time as give eight independent sums.
+        // As many first nodes at a time as the registers hold sums for.
         if S::f32s::LEN == WIDE {
             self.sum::<S, 8>(simd, support)
         } else {
-            self.sum::<S, 4>(simd, support)
+            self.sum::<S, 5>(simd, support)
         }
     }
 

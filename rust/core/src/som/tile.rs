@@ -101,8 +101,12 @@ impl<'a> Tile<'a> {
     pub fn gather<S: Simd>(&mut self, simd: S, cells: &Columns, start: usize, rows: &[u32]) {
         for (marker, out) in self.values.iter_mut().enumerate() {
             let column = cells.column(marker);
-            for (value, &row) in out.0.iter_mut().zip(rows) {
-                *value = column[start + row as usize];
+            let pairs = out.0.iter_mut().zip(rows);
+            match column.as_slice() {
+                Some(values) => {
+                    pairs.for_each(|(value, &row)| *value = values[start..][row as usize])
+                }
+                None => pairs.for_each(|(value, &row)| *value = column[start + row as usize]),
             }
         }
         self.measure(simd, rows.len());
@@ -207,11 +211,11 @@ impl<'a> Tile<'a> {
             while count > 0 && list[count - 1] as usize >= self.len {
                 count -= 1;
             }
-            // As many cells at a time as give eight independent sums.
+            // As many cells at a time as the registers hold sums for.
             if lanes == WIDE {
                 self.visit_list::<S, 8>(simd, group, &list[..count], visitor);
             } else {
-                self.visit_list::<S, 4>(simd, group, &list[..count], visitor);
+                self.visit_list::<S, 6>(simd, group, &list[..count], visitor);
             }
         }
     }
