@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -68,7 +68,7 @@ def map_jobs(case, side):
     yield "embed", case.forms(som.embed) | embed, faiss(40)
     yield "coverage", case.forms(som.coverage), None
     yield "retrain", case.forms(som.retrain), None
-    yield "metacluster", {"frame": lambda: som.metacluster(12)}, None
+    yield "metacluster", {"frame": lambda: replace(som).metacluster(12)}, None
     yield "with_layout", {"frame": lambda: som.with_layout("tsne")}, None
     options = ["--grid", f"{side}x{side}", "--out", case.folder / "out", "--overwrite"]
     yield "run", {"command": lambda: command("run", case.folder / "cells.parquet", *options)}, None
@@ -128,11 +128,11 @@ def command(*arguments):
 
 
 def milliseconds(job):
-    """The best of as many runs as fit in about half a second."""
+    """The best of as many runs as fit in about half a second; two, unless a run is long."""
     start = time.perf_counter()
     job()
     first = time.perf_counter() - start
-    repeats = min(int(0.5 / first), 9)
+    repeats = min(max(int(0.5 / first), first < 2), 9)
     return 1000 * (min(first, timed(job, repeats)[0]) if repeats else first)
 
 

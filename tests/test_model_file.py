@@ -2,14 +2,18 @@
 
 import json
 import pickle
+from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from polars.testing import assert_frame_equal
 
 import cytarium as cy
+from cytarium._base.model import FORMAT_VERSION
 
 CELLS = np.random.default_rng(0).normal(size=(300, 3))
 
@@ -73,3 +77,18 @@ def test_a_newer_file_asks_for_an_upgrade(path):
     np.savez(path.with_name("newer.npz"), **arrays)
     with pytest.raises(ValueError, match="version 99, from a newer cytarium"):
         cy.load(path.with_name("newer.npz"))
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_models_saved_in_each_format_version_give_the_results_that_they_gave(version):
+    """These files are never regenerated: a new format version gets a folder of its own."""
+    folder = Path(__file__).parent / "models" / str(version)
+    study, gates, tree = (
+        cy.load(folder / f"{n}.npz") for n in ("study", "paper-gates", "dissection")
+    )
+    want = pl.read_parquet(folder / "cells.parquet")
+    cells = want.select(*want.columns[:8], "sample")
+    got = tree.embed(gates.predict(study.label(cells), prefix="paper_"), prefix="tree_")
+    assert_frame_equal(got, want, abs_tol=1e-3)
+    assert study.keep == ("CD3 < 100000",)
+    assert len(study.gates.sample_cuts) == 4 * len(study.gates.cuts)
