@@ -14,9 +14,13 @@ from cytarium.mondrian.grid import BINS, PLACES, Doubles, Grid, smoother
 
 _MIDDLE = (BINS - 1) / 2
 # The shifts, in bins, and the log gains that are tried.
-_SHIFTS, _GAINS = (
-    axis.ravel() for axis in np.meshgrid(np.arange(-60.0, 61), np.linspace(-0.6, 0.6, 25))
-)
+_REACH = 60
+_SHIFTS, _GAINS = np.arange(-_REACH, _REACH + 1.0), np.linspace(-0.6, 0.6, 25)
+_TRIED = np.stack(np.meshgrid(_SHIFTS, _GAINS), axis=-1).reshape(-1, 2)
+# A transform of this length holds a histogram at every shift without wrapping round.
+_PERIOD = 2 * BINS
+# Samples matched at one time, which bounds the working memory.
+_BLOCK = 32
 _WIDEST, _NARROWEST = np.array([40, 0.6]), np.array([1.5, 0.02])
 _SMOOTHING = smoother(2)
 
@@ -56,21 +60,34 @@ class Template:
 
     def _moves(self, counts: NDArray[np.int64]) -> Doubles:
         shapes, sizes = _shapes(counts), counts[:, 0].sum(axis=1)
-        tried = np.c_[_SHIFTS, _GAINS]
-        sources = _MIDDLE + (PLACES - _MIDDLE - _SHIFTS[:, None]) * np.exp(-_GAINS[:, None])
         moves = np.empty((*counts.shape[:2], 2))
+        # A weak pull toward no move, and a heavy-tailed one that a small sample feels most.
+        pull, caution = 0.1 * ((_TRIED / _WIDEST) ** 2).sum(axis=1), 0.005 + 3 / sizes[:, None]
         for marker, (shape, spread) in enumerate(zip(self.shapes, self.spreads, strict=True)):
-            match = np.zeros((len(counts), len(tried)))
-            for peak in _peaks(shape):
-                moved = np.interp(sources, PLACES, peak, 0, 0) * np.exp(-_GAINS[:, None] / 2)
-                match += np.einsum("sb,tb->st", shapes[:, marker], moved) ** 2
-            # A weak pull toward no move, and a heavy-tailed one that a small sample feels most.
-            match -= 0.1 * ((tried / _WIDEST) ** 2).sum(axis=1)
-            unusual = np.log1p((tried / spread) ** 2 / 4).sum(axis=1)
-            moves[:, marker] = tried[
-                (match - (0.005 + 3 / sizes[:, None]) * unusual).argmax(axis=1)
-            ]
+            peaks = [_stretched(peak) for peak in _peaks(shape)]
+            unusual = np.log1p((_TRIED / spread) ** 2 / 4).sum(axis=1)
+            for start in range(0, len(shapes), _BLOCK):
+                block = slice(start, start + _BLOCK)
+                match = _match(shapes[block, marker], peaks) - pull - caution[block] * unusual
+                moves[block, marker] = _TRIED[match.argmax(axis=1)]
         return moves
+
+
+def _stretched(peak: Doubles) -> NDArray[np.complex128]:
+    """Return the conjugate spectrum of a peak at each gain, moved by the lowest shift."""
+    sources = _MIDDLE + (np.arange(-_REACH, BINS + _REACH) - _MIDDLE) * np.exp(-_GAINS[:, None])
+    padded = np.zeros((len(_GAINS), _PERIOD))
+    padded[:, : sources.shape[1]] = np.interp(sources, PLACES, peak, 0, 0)
+    return np.fft.rfft(np.roll(padded, -2 * _REACH, axis=1) * np.exp(-_GAINS[:, None] / 2)).conj()
+
+
+def _match(shapes: Doubles, peaks: list[NDArray[np.complex128]]) -> Doubles:
+    """Return each shape's summed squared overlap with the peaks, for each move that is tried."""
+    spectra = np.fft.rfft(shapes, _PERIOD)[:, None]
+    match = np.zeros((len(shapes), len(_GAINS), len(_SHIFTS)))
+    for peak in peaks:
+        match += np.fft.irfft(spectra * peak)[..., : len(_SHIFTS)] ** 2
+    return match.reshape(len(shapes), -1)
 
 
 def _shapes(counts: NDArray[np.int64]) -> Doubles:
