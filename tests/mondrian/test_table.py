@@ -22,6 +22,8 @@ def read(tmp_path, text, name="table.csv"):
         ",CD3,HLA-DR,CD19\nT,1,,-1\nB,-1,1,1\n",
         "type\tcd3\tHLA DR\tCD 19\nT\t+\tNA\t-\nB\t\u2212\t+1\t+\n",
         "type,CD3,Notes,HLA-DR,CD19\nT,1,from lot 7,,-1\nB,-1,,1,1\n",
+        '"","type","CD3","HLA-DR","CD19"\n"1","T",1,NA,-1\n"2","B",-1,1,1\n',
+        "index,type,CD3,HLA-DR,CD19\n0,T,1,,-1\n1,B,-1,1,1\n",
         "type;CD3;hladr;CD19\nT;1,0;0;-1,0\nB;-1;1;1\n",
         "Lineages\n\ntype,CD3,HLA_DR,CD19,Time\nT,hi,n/a,neg,\n\nB,low,pos,1.0,\n",
     ],

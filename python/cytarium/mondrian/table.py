@@ -1,7 +1,7 @@
 """The marker table: which markers each cell type is high or low in."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -21,6 +21,7 @@ _BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
 _WORDS = dict.fromkeys(["+", "pos", "positive", "hi", "high"], 1) | dict.fromkeys(
     ["-", "neg", "negative", "lo", "low"], -1
 )
+_ROW_NUMBERS = {"", "#", "id", "index", "no", "no.", "row", "x", "...1", "unnamed: 0"}
 _DASHES = dict.fromkeys(map(ord, "\u2010\u2011\u2012\u2013\u2014\u2212"), "-")
 _HOW = "Write 1 or + for high, -1 or - for low, and leave the rest blank."
 _SCYAN = (
@@ -56,7 +57,7 @@ def nesting(signs: Signs) -> NDArray[np.bool_]:
 
 def read_marker_table(table: TableLike, columns: Collection[str] | None) -> MarkerTable:
     """Read and check a table, and match its markers to the data's `columns`, if it has names."""
-    text = _without_notes(read_table(table, "marker table"), columns or ())
+    text = _without_notes(_without_row_numbers(read_table(table, "marker table")), columns or ())
     types, written = text.values(text.columns[0]), text.columns[1:]
     if not written:
         raise ValueError(
@@ -94,15 +95,30 @@ def read_marker_table(table: TableLike, columns: Collection[str] | None) -> Mark
     return MarkerTable(tuple(types), tuple(written[i] for i in used), signs[:, used].copy())
 
 
+def _without_row_numbers(text: Table) -> Table:
+    """Drop the row numbers that R, pandas and polars write before the types' names."""
+    first, *others = text.columns
+    numbered = first.casefold() in _ROW_NUMBERS and all(map(str.isdigit, text.values(first)))
+    if numbered and others and _is_prose(text.values(others[0])):
+        return _only(text, range(1, len(text.columns)))
+    return text
+
+
+def _is_prose(entries: Sequence[str]) -> bool:
+    words = {entry.casefold() for entry in entries} - _BLANKS
+    return bool(words) and all(word not in _WORDS and any(map(str.isalpha, word)) for word in words)
+
+
 def _without_notes(text: Table, columns: Collection[str]) -> Table:
     """Drop the columns of remarks: those that name no marker, and hold words but never a sign."""
 
     def is_notes(name: str) -> bool:
-        words = {entry.casefold() for entry in text.values(name)} - _BLANKS
-        prose = all(word not in _WORDS and any(map(str.isalpha, word)) for word in words)
-        return bool(words) and prose and bool(columns) and not candidates(name, columns)
+        return _is_prose(text.values(name)) and bool(columns) and not candidates(name, columns)
 
-    kept = [i for i, name in enumerate(text.columns) if not (i and is_notes(name))]
+    return _only(text, [i for i, name in enumerate(text.columns) if not (i and is_notes(name))])
+
+
+def _only(text: Table, kept: Sequence[int]) -> Table:
     rows = tuple(tuple(row[i] for i in kept) for row in text.rows)
     return replace(text, columns=tuple(text.columns[i] for i in kept), rows=rows)
 
