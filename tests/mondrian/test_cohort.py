@@ -125,3 +125,15 @@ def test_pictures_show_every_cut_type_and_sample(cohort):
     assert {"a", "d"} <= {text.get_text() for text in types.legends[0].get_texts()}
     overall = cy.plot.proportions(gates.proportions(cells, by=None))
     assert all(figure._repr_png_() for figure in (across, types, overall))
+
+
+def test_a_new_samples_order_changes_nothing(cohort):
+    _, gates = cohort
+    new = sample("new", [6000, 4000, 2000, 500], 20)
+    assert gates.predict(new.reverse()).reverse().equals(gates.predict(new))
+
+
+def test_advice_refuses_data_on_another_scale(cohort, lineages):
+    for cells, gates in (cohort, lineages[::2]):
+        with pytest.raises(ValueError, match="another scale"):
+            gates.advise(cells.with_columns(pl.col("A", "B", "C").sinh() * 500))

@@ -169,3 +169,8 @@ def test_bad_data_is_named(lineages):
         gates.predict(cells.with_columns(pl.col("A", "B", "C").sinh() * 150))
     with pytest.raises(ValueError, match='by="sample"'):
         gates.tree("donor1")
+
+
+def test_an_arrays_types_are_objects_even_if_all_are_named(lineages):
+    types, _ = lineages[2].predict(np.array([[4.0, 0, 4]]))
+    assert (types.dtype, types.tolist()) == (object, ["T4"])

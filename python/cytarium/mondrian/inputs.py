@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from cytarium._base import sampling
 from cytarium._base.cells import Data, Frame
 from cytarium._base.checks import closest, listing
-from cytarium._base.groups import Groups, distinct
+from cytarium._base.groups import Groups, codes, distinct, levels_of
 from cytarium.mondrian.cohort import MAX_SAMPLES
 from cytarium.mondrian.sample import FIT_CELLS, Sample
 from cytarium.mondrian.table import MarkerTable
@@ -74,10 +74,8 @@ def sample_rows(column: pl.Series) -> Iterator[tuple[str | None, Rows]]:
         for name, length, end in zip(runs["value"].cast(pl.String), runs["len"], ends, strict=True):
             yield name, slice(end - length, end)
         return
-    groups = column.to_frame("name").with_row_index().group_by("name", maintain_order=True)
-    names, rows = groups.agg("index")
-    for name, members in zip(names.cast(pl.String), rows, strict=True):
-        yield name, members.to_numpy()
+    names = levels_of(column)
+    yield from zip(names.cast(pl.String), sampling.members(codes(column, names)), strict=True)
 
 
 def _count(data: Data) -> int:

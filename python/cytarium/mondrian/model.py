@@ -1,7 +1,7 @@
 """The `Mondrian` model."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, overload
 
@@ -34,7 +34,7 @@ from cytarium.mondrian.inputs import (
 from cytarium.mondrian.joining import agreement
 from cytarium.mondrian.predicting import Predictor
 from cytarium.mondrian.proportions import proportions
-from cytarium.mondrian.sample import FIT_CELLS
+from cytarium.mondrian.sample import FIT_CELLS, Sample
 from cytarium.mondrian.settings import Settings
 from cytarium.mondrian.summary import MapTree, map_tree
 from cytarium.mondrian.table import MarkerTable, TableWarning, nesting, read_marker_table
@@ -196,7 +196,8 @@ class Mondrian(Model):
         verb = self._predictor(data).labels()
         if isinstance(data, Frame):
             return verb.add_to(data, prefix)  # type: ignore[type-var]
-        return Prediction(*(np.asarray(column) for column in verb.outputs(data).values()))
+        types, chances = verb.outputs(data).values()
+        return Prediction(np.asarray(types, object), np.asarray(chances))
 
     @overload
     def probabilities(self, data: FrameT, *, prefix: str = ...) -> FrameT: ...
@@ -235,10 +236,12 @@ class Mondrian(Model):
         model, seed = self._for(data), self._settings.seed
         if model._cohort is None:
             sample = draw_cells(data, self._table, None, seed).thinned(FIT_CELLS // 2)
+            self._require_scale([sample])
             shares = self._gates.type_probabilities(sample.columns())
             return advise(self._table, self._gates, sample.values, shares)
         samples = draw_samples(data, model._cohort.by, self._table, None, seed)
         thin = {name: s.thinned(FIT_CELLS // 2 // len(samples)) for name, s in samples.items()}
+        self._require_scale(thin.values())
         values = [model._cohort.members[n].aligned(s.values, self._gates) for n, s in thin.items()]
         each = [model._gates_of(n).type_probabilities(s.columns()) for n, s in thin.items()]
         return advise(self._table, self._gates, np.concatenate(values), np.hstack(each))
@@ -256,10 +259,9 @@ class Mondrian(Model):
         if len(new) < len(groups):
             data = only_samples(data, cohort.by, new)
         samples = draw_samples(data, cohort.by, self._table, None, self._settings.seed)
-        for sample in samples.values():
-            tally = ScaleTally(self._scale, self.markers)
-            tally.add(sample.columns())
-            tally.refuse_bulk()
+        for name, sample in samples.items():
+            self._require_scale([sample])
+            samples[name] = sample.in_order()
         joined = cohort.joined(samples, self._gates, self._tree, self._settings)
         return replace(self, _cohort=joined, _own_gates={})
 
@@ -360,6 +362,12 @@ class Mondrian(Model):
         if self._cohort is None:
             raise ValueError('This model has no cuts for each sample. Fit it with `by="sample"`.')
         return self._cohort
+
+    def _require_scale(self, samples: Iterable[Sample]) -> None:
+        tally = ScaleTally(self._scale, self.markers)
+        for sample in samples:
+            tally.add(sample.columns())
+        tally.refuse_bulk()
 
     def _for(self, data: Data) -> Self:
         """Return this model, adapted to any new samples in `data`."""

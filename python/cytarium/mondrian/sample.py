@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from cytarium._base.cells import Floats
@@ -35,6 +36,12 @@ class Sample:
         kept = self.known >= 0
         kept[np.linspace(0, len(kept) - 1, count).astype(np.intp)] = True
         return type(self)(self.values[kept], self.known[kept])
+
+    def in_order(self) -> Self:
+        """Sort the cells by their values, so that the order they came in no longer counts."""
+        cells = pl.DataFrame(self.values, orient="row")
+        rows = cells.select(pl.arg_sort_by(cells.columns)).to_series().to_numpy()
+        return type(self)(self.values[rows], self.known[rows])
 
     def without_junk(self) -> Self:
         """Drop the cells that lie far beyond the others in most markers, as no cell type does."""
