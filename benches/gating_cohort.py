@@ -92,6 +92,21 @@ def coverage():
     show("95% intervals on 40 simulated samples of about 1,500 cells", rows)
 
 
+def overlap():
+    table = pl.DataFrame({"type": ["large", "small", "other"], "A": [1, 1, -1], "B": [-1, 1, 0]})
+    rows = []
+    for gap in (2, 3, 4, 6):
+        rng = np.random.default_rng(0)
+        types = rng.choice(3, 40_000, p=[0.65, 0.05, 0.3])
+        values = np.array([[6, 0], [6, gap], [0, 0]])[types] + rng.normal(size=(len(types), 2))
+        cells = pl.DataFrame(values, ["A", "B"]).with_columns(sample=pl.int_range(pl.len()) // 2000)
+        found = cy.Mondrian.fit(cells, table, by="sample").proportions(cells)
+        found = found.filter(cell_type="small")
+        covered = (found["lower"] <= 5) & (found["upper"] >= 5)
+        rows.append({"gap, sd": gap, "percent": found["percent"].mean(), "covered": covered.mean()})
+    show("A type of 5% beside one of 65%, in 20 samples of 2,000 cells", rows)
+
+
 if __name__ == "__main__":
-    for part in (drift, planted_change, samples, supervision, coverage):
+    for part in (drift, planted_change, samples, supervision, coverage, overlap):
         part()
