@@ -66,3 +66,35 @@ pub fn ln<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     }
     power.mul_add(LN_2, series * ratio)
 }
+
+#[cfg(test)]
+mod tests {
+    use fearless_simd::dispatch;
+
+    use super::*;
+
+    #[inline(always)]
+    fn exp_and_ln<S: Simd>(simd: S, power: f32) -> (f32, f32) {
+        let exp = exp(simd, S::f32s::splat(simd, power));
+        (exp.as_slice()[0], ln(simd, exp).as_slice()[0])
+    }
+
+    #[test]
+    fn exp_and_ln_are_as_accurate_as_documented() {
+        for (name, level) in levels() {
+            for power in (-8000..8000).map(|step| step as f32 * 0.009_973) {
+                let (exp, ln) = dispatch!(level, simd => exp_and_ln(simd, power));
+                let (power, exp, ln) = (f64::from(power), f64::from(exp), f64::from(ln));
+                let exp_error = (exp / power.exp() - 1.0).abs();
+                assert!(
+                    exp_error <= 3e-7 + 1e-7 * power.abs(),
+                    "{name}: exp({power})"
+                );
+                assert!(
+                    (ln - exp.ln()).abs() <= 2e-7 * (1.0 + power.abs()),
+                    "{name}: ln({exp})"
+                );
+            }
+        }
+    }
+}
