@@ -34,8 +34,9 @@ def find_levels(column: pl.Series, levels: Iterable[Any]) -> list[Any]:
     present = levels_of(column).drop_nulls().to_list()
     found = []
     for level in [levels] if isinstance(levels, str) else levels:
-        # A float32 column holds 0.1 only roughly.
-        exact = np.float32(level) if column.dtype == pl.Float32 and type(level) is float else level
+        # Text such as "0" names 0.0, and a float32 column holds 0.1 only roughly.
+        number = column.dtype.is_float() and isinstance(level, str | float)
+        exact = pl.Series([level]).cast(column.dtype, strict=False).item() if number else level
         same = [value for value in present if value == exact or str(value) == str(level)]
         if not same:
             raise ValueError(
@@ -179,6 +180,9 @@ class Design:
             first = sum(map(len, self._blocks)) - sum(seconds)
             size = f"{first} pairs" if self._paired else f"{first} samples against {sum(seconds)}"
             needed = "6 pairs" if self._paired else "4 samples in each group"
+            if len(self._blocks) > 1 and not self._paired:
+                size += f" in {len(self._blocks)} blocks"
+                needed = f"{needed}, and more in small blocks,"
             self._notes.append(
                 f"This design is too small ever to reach significance: with {size}, no p-value "
                 f"can be under {2 / orders:.3g}. It takes at least {needed} to reach {ALPHA}."
