@@ -181,8 +181,9 @@ def test_tables_of_cells_get_the_same_inference(tmp_path, saved, values, kind, s
 )
 def test_a_csv_of_cells_reads_however_it_was_saved(saved, head, body, encoding, repeats):
     cells = open_cohort(saved(head + body * repeats, encoding=encoding))[0].read()
-    assert cells.columns == ["CD3", "CD4", "id", "sample"]
-    assert cells.rows() == [(1.5, 200, "007", "table"), (-3, 400, "é", "table")] * repeats
+    assert cells.columns == ["CD3", "CD4", "id", *["row_name"] * ('"r"' in body), "sample"]
+    rows = cells.drop("row_name", strict=False).rows()
+    assert rows == [(1.5, 200, "007", "table"), (-3, 400, "é", "table")] * repeats
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
+from cytarium._base.names import unused
 from cytarium._base.tables import THOUSANDS, Row, decode, header_index, named_columns, split_text
 from cytarium.io.roles import role
 
@@ -34,6 +35,9 @@ def scan_text(path: Path) -> tuple[pl.LazyFrame, int]:
         glob=False,
     )
     cells = {index: pl.col(str(index)).str.strip_chars() for index in (*names, spare)}
+    # R and pandas put the rows' names or numbers under an empty heading. Names are kept.
+    named = names.get(0) == "" and not all(row[0].isdecimal() for _, row in body)
+    row_names = {unused("row_name", set(names.values())): cells[0]} if named else {}
     names = {index: name for index, name in names.items() if name}
     filled = pl.any_horizontal(~cells[index].is_in(_MISSING) for index in names)
     raw = raw.filter(filled & cells[min(names)].ne_missing(names[min(names)]))
@@ -65,7 +69,7 @@ def scan_text(path: Path) -> tuple[pl.LazyFrame, int]:
             f"In {source}, {overlong:,} rows have more values than the header has names. Put "
             "quotes around a value that holds the separator."
         )
-    return raw.select(column.alias(name) for name, column in columns.items()), events
+    return raw.select(column.alias(name) for name, column in (columns | row_names).items()), events
 
 
 def _content(path: Path, source: str) -> tuple[Path | bytes, str]:
