@@ -114,3 +114,10 @@ def test_the_demo_finds_what_it_planted(command, tmp_path):
     levels = pl.read_csv(out / "cell_type_marker_tests.csv").filter(significant)
     assert levels.sort("difference")["cell_type", "marker"].row(-1) == ("B", "pS6")
     assert command("demo", "--out", out)[0] == 1
+
+
+def test_info_lets_no_complaint_of_the_graphics_driver_through(launch, monkeypatch):
+    monkeypatch.delenv("XDG_RUNTIME_DIR", raising=False)
+    printed, _ = launch("info").communicate()
+    assert "gpu: " in printed
+    assert "XDG_RUNTIME_DIR" not in printed

@@ -1,5 +1,6 @@
 """The `cytarium` command."""
 
+import atexit
 import gc
 import os
 import sys
@@ -17,6 +18,11 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run a command and exit. An error is one message and status 1."""
     # Imports and figures make many objects and little garbage.
     gc.set_threshold(50_000)
+    # At exit, Python would search all of them for garbage.
+    atexit.register(gc.freeze)
+    if sys.platform == "linux":
+        # Graphics drivers look there for a display, and print errors if it is not set.
+        os.environ.setdefault("XDG_RUNTIME_DIR", os.devnull)
     try:
         app(arguments, prog_name="cytarium")
     except MemoryError:

@@ -18,6 +18,7 @@ from cytarium.cli.terminal import say
 
 # Polars only reads and writes here, and its buffers grow with its threads. Kernels use them all.
 _POLARS_THREADS = 4
+_COMPENSATE = {"auto": "auto", "always": True, "never": False}
 
 app = typer.Typer(
     help=cytarium.__doc__,
@@ -101,7 +102,7 @@ def run(
             partial(cytarium.run, files, out, samples=samples, panel=panel, table=table),
             markers=_list(markers),
             cofactor=cofactor,
-            compensate={"always": True, "never": False}.get(compensate or "", compensate),
+            compensate=_COMPENSATE.get((compensate or "").casefold(), compensate),
             common=common,
             keep=keep or (),
             group=group,
