@@ -21,14 +21,14 @@ from cytarium.io import Cohort
 from cytarium.io.paths import Paths
 from cytarium.io.read import Compensate, PanelLike
 from cytarium.mondrian import Mondrian
-from cytarium.report import Studio, Subject, even_draw
+from cytarium.report import Studio, Subject, even_draw, for_drawing
 from cytarium.som.devices import Job, choose_engine
 from cytarium.study import parts as part_files
 from cytarium.study.command import command_line
 from cytarium.study.fitting import Drawn, fit
 from cytarium.study.folder import CELLS, GATING_ML, MODEL, PANEL, Folder, digest, signature
-from cytarium.study.intake import Intake, open_files, quick_panel
-from cytarium.study.log import Log, describe_choices, describe_removed, plural
+from cytarium.study.intake import Intake, open_files, quick_panel, without_design
+from cytarium.study.log import Log, describe_choices, describe_removed, plural, unsplit_samples
 from cytarium.study.model import Study, origins_of, result_columns
 from cytarium.study.results import Results
 from cytarium.study.settings import Comparison, Recipe, describe_samples
@@ -107,7 +107,9 @@ def run(
     told = Log(log)
     with told.noting_warnings():
         options = {"compensate": compensate, "common": common}
-        cohort, used = open_files(paths, samples, panel, keep, **options)
+        cohort, used = open_files(paths, samples, panel, keep, table, **options)
+        if panel is None:
+            used = without_design(used, [group, pair, block])
         used = quick_panel(used, cohort, markers, cofactor)
         intake = Intake.of(cohort, used, keep, result_columns(gated=table is not None))
         recipe = Recipe.checked(grid, clusters, layout, seed, table, cohort, intake)
@@ -202,7 +204,7 @@ class _Run:
         files, named = plural(len(cohort.files), "file"), plural(len(cohort.samples), "sample")
         log.say(f"Reading {plural(cohort.events, 'event')} of {named} from {files}.")
         log.choose(describe_choices(cohort, intake.panel))
-        for note in cohort.notes:
+        for note in (*cohort.notes, *unsplit_samples(cohort)):
             log.note(note)
         for old, new in intake.renamed.items():
             log.note(f"The results have a column {old!r}, so the input's is now {new!r}")
@@ -306,6 +308,7 @@ class _Run:
         cells, gates = part_files.scan([path]), study.gates
         own = [self.intake.renamed.get(name, name) for name in self.cohort.files[0].columns]
         labels = [n for n in own if n.casefold().removeprefix("input_") in _LABEL_COLUMNS]
+        cells = for_drawing(cells, labels, self.color)
         design = self.comparison.columns if self.comparison else []
         wanted = distinct(self.intake.markers, gates.markers if gates else [], labels, design)
         shown = even_draw(cells, total, {*wanted, *self.intake.owned, "sample"})

@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+import cytarium as cy
 from cytarium import pipeline
 from cytarium.study.folder import Folder
 from cytarium.study.parts import Part
@@ -110,3 +111,14 @@ def test_a_resumed_run_notices_a_change(small, tmp_path, quick, made, change):
     _, printed = quick(small.folder, out, **options)
     assert len(made[3:]) == 4
     assert "differ from the stopped run's" in printed
+
+
+def test_a_folders_marker_table_and_results_are_not_read_as_cells(quick, tmp_path):
+    cells = cy.datasets.simulate(3000, 8, raw=True).select(cy.datasets.marker_names(8))
+    cy.datasets.marker_table(8).write_csv(table := tmp_path / "table.csv")
+    cells[:1000].write_csv(tmp_path / "a.csv")
+    quick(tmp_path, tmp_path, table=table)
+    cells[1000:].write_csv(tmp_path / "b.csv")
+    (tmp_path / "clusters.kept1.csv").write_text("cluster,remark\n0,mine\n")
+    results, _ = quick(tmp_path, tmp_path, table=table, overwrite=True)
+    assert results.tables["sample_quality"]["sample", "count"].rows() == [("a", 1000), ("b", 2000)]

@@ -10,7 +10,7 @@ from scipy.stats import wilcoxon
 import cytarium as cy
 from cytarium import pipeline
 from cytarium.report import subject
-from cytarium.study import fitting, parts
+from cytarium.study import fitting, parts, tables
 
 
 def test_cells_are_the_kept_events_in_order_and_transformed(full, cohort):
@@ -184,3 +184,43 @@ def test_raw_flow_is_compensated_and_processed_flow_is_left_alone(data_dir, tmp_
 def test_the_cell_types_of_bone_marrow_stand_apart(data_dir, tmp_path, no_pictures):
     results = cy.run(data_dir / "bmmc.parquet", tmp_path / "out")
     assert cy.quality.knn_purity(results.cells.collect(), "label") > 0.9
+
+
+def test_a_dose_that_groups_the_samples_is_not_mapped(cohort, quick, tmp_path):
+    dose = (pl.col("condition") == "treated") * 2.5
+    cohort.events.select(*cohort.markers, "sample", dose=dose).write_parquet(tmp_path / "a.pq")
+    results, said = quick(tmp_path / "a.pq", tmp_path / "out", group="dose", levels=["0", "2.5"])
+    assert "Not used, describes the samples: dose" in said
+    assert results.tables["cluster_tests"]["samples_compared"].unique().to_list() == [12]
+
+
+def test_columns_of_text_and_of_sample_names_are_pointed_out(cohort, quick, tmp_path):
+    cohort.events.select(*cohort.markers, sample_id="sample").write_parquet(tmp_path / "a.pq")
+    _, said = quick(tmp_path / "a.pq", tmp_path / "out")
+    assert "Carried along as text or labels: sample_id" in said
+    assert "To split them by 'sample_id', rename it 'sample'" in said
+
+
+def test_advice_asks_for_no_opposite_signs_where_two_rows_have_them(full, monkeypatch):
+    gates = full.results.study.gates
+    advice = gates.advise(pl.read_parquet(full.out / "cells.parquet"))
+    pair = pl.DataFrame({"cell_type": "B", "other": "Monocyte", "overlap": 0.3, "nested": False})
+    monkeypatch.setattr(type(gates), "advise", lambda *_: replace(advice, confusable=pair))
+    (text,) = tables._advice(gates, None).filter(kind="hard to tell apart")["advice"]
+    assert "Their signs differ in CD19" in text
+
+
+def test_float_labels_with_gaps_are_drawn_and_stay_as_they_were(cohort, tmp_path):
+    label = pl.Series("label", [1.0, 2.0, np.nan] * 200)
+    cohort.events.head(600).select(*cohort.markers[:3], label).write_parquet(tmp_path / "a.pq")
+    results = cy.run(tmp_path / "a.pq", tmp_path / "out", grid=(4, 4))
+    assert "Every cell, coloured by label" in results.report.read_text()
+    assert_frame_equal(results.cells.select("label").collect(), label.to_frame())
+
+
+def test_row_names_under_an_empty_heading_are_kept(cohort, quick, tmp_path):
+    names = pl.Series("", [f"cell {row}" for row in range(600)])
+    cohort.events.head(600).select(names, *cohort.markers).write_csv(tmp_path / "a.csv")
+    results, _ = quick(tmp_path / "a.csv", tmp_path / "out")
+    assert results.cells.collect()["row_name"].to_list() == names.to_list()
+    assert "row_name" not in results.study.som.markers

@@ -4,7 +4,7 @@ import glob
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -19,21 +19,26 @@ TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 SUFFIXES = (*FCS_SUFFIXES, *PARQUET_SUFFIXES, *TEXT_SUFFIXES)
 
 
-def find_files(paths: Paths, *kinds: Collection[str]) -> list[Path]:
+def find_files(
+    paths: Paths, *kinds: Collection[str], skip: Callable[[Path], bool] = lambda _: False
+) -> list[Path]:
     """Return the files, in the order given; those of a folder or a pattern are sorted by name.
 
-    A folder gives its files with the first of `kinds` of suffix that it has.
+    A folder gives its files with the first of `kinds` of suffix that it has, leaving out those
+    to `skip`.
     """
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
     if not isinstance(given, Iterable) or not (given := list(given)):
         raise ValueError(f"`paths` must be a path or a list of paths, not {paths!r}.")
-    files = [file for item in given for file in _expand(item, kinds)]
+    files = [file for item in given for file in _expand(item, kinds, skip)]
     if twice := [str(f) for f, count in Counter(map(Path.resolve, files)).items() if count > 1]:
         raise ValueError(f"These files are given more than once: {listing(twice)}.")
     return files
 
 
-def _expand(item: PathLike, kinds: Sequence[Collection[str]]) -> list[Path]:
+def _expand(
+    item: PathLike, kinds: Sequence[Collection[str]], skip: Callable[[Path], bool]
+) -> list[Path]:
     if not isinstance(item, str | os.PathLike):
         raise ValueError(f"`paths` must hold paths, not a {type(item).__name__}.")
     path = Path(item).expanduser()
@@ -41,7 +46,7 @@ def _expand(item: PathLike, kinds: Sequence[Collection[str]]) -> list[Path]:
         return [path]
     if path.is_dir():
         # macOS leaves a hidden "._name.fcs" beside each file on shared drives.
-        inside = [file for file in path.iterdir() if not file.name.startswith(".")]
+        inside = [file for file in path.iterdir() if not (file.name.startswith(".") or skip(file))]
         choices = ([file for file in inside if file.suffix.lower() in kind] for kind in kinds)
         found = next(filter(None, choices), [])
         problem = f"The folder {item} has no {' or '.join(kinds[0])} file directly in it."

@@ -17,6 +17,19 @@ from cytarium.study.settings import Comparison
 _SHOWN_CELLS, _SHOWN_VALUES = 300_000, 10_000_000
 
 
+def for_drawing(cells: pl.LazyFrame, labels: Collection[str], color: str | None) -> pl.LazyFrame:
+    """Make NaN null in the columns that colour pictures, and labels stored as floats integers."""
+    schema = cells.collect_schema()
+    for name in schema:
+        if (name in labels or name == color) and schema[name].is_float():
+            column = pl.selectors.by_name(name).as_expr()
+            cells = cells.with_columns(pl.when(column.is_finite()).then(column).alias(name))
+            whole = cells.select((column % 1 == 0).all())
+            if name in labels and whole.collect(engine="streaming").item():
+                cells = cells.with_columns(column.cast(pl.Int64, strict=False))
+    return cells
+
+
 def even_draw(cells: pl.LazyFrame, total: int, wanted: Collection[str]) -> pl.DataFrame:
     """Return the `wanted` columns of all cells of a small study, and otherwise of an even draw."""
     columns = [name for name in cells.collect_schema() if name in wanted]

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -64,7 +65,7 @@ class Folder:
         self.saved, self.staged = self._work / "saved", self._work / "staged"
         self._overwrite = overwrite
         # An edited panel is the panel that the run uses, so it stays as it is.
-        spared = _among(self.path / PANEL, [panel])
+        spared = among(self.path / PANEL, [panel])
         self._names = [name for name in (RECORD, *names) if not (spared and name == PANEL)]
         if blocked := [p for p in (self.path, *self.path.parents) if p.exists() and not p.is_dir()]:
             raise ValueError(f"Cannot write to {self.path}: {blocked[0]} is a file, not a folder.")
@@ -74,7 +75,7 @@ class Folder:
     def spare(self, inputs: Iterable[object]) -> None:
         """Raise a ValueError if a result would take the place of any of `inputs`."""
         sources = list(inputs)
-        if read := [name for name in self._present() if _among(self.path / name, sources)]:
+        if read := [name for name in self._present() if among(self.path / name, sources)]:
             raise ValueError(
                 f"The results would replace {listing(read)} in {self.path}, which this run reads. "
                 "Choose another folder for `out`."
@@ -123,7 +124,7 @@ class Folder:
             {"cytarium": __version__, **record, "files": signatures}, indent=2, ensure_ascii=False
         )
         (self.staged / RECORD).write_text(text + "\n", "utf-8", "backslashreplace")
-        written = self._written()
+        written = _written(self.path)
         for name in self._present():
             path = self.path / name
             if path.is_file() and written.get(name) == signature(path):
@@ -138,15 +139,6 @@ class Folder:
     def _present(self) -> list[str]:
         return [name for name in self._names if (self.path / name).exists()]
 
-    def _written(self) -> dict[str, str]:
-        """Return the signature of each file that the earlier run wrote."""
-        try:
-            record = json.loads((self.path / RECORD).read_bytes())
-            own = {RECORD: signature(self.path / RECORD)}
-            return dict(record["files"]) | own if "cytarium" in record else {}
-        except (OSError, ValueError, LookupError, TypeError):
-            return {}
-
     def _refuse_earlier_results(self) -> None:
         if not self._overwrite and (present := self._present()):
             raise ValueError(
@@ -160,6 +152,23 @@ class Folder:
             shutil.rmtree(draft, ignore_errors=True) if draft.is_dir() else draft.unlink(True)
 
 
-def _among(path: Path, sources: Iterable[object]) -> bool:
+def is_result(path: Path) -> bool:
+    """Whether a run wrote this file, or set it aside as an edited result."""
+    name = re.sub(r"\.kept\d+(?=\.\w+$)", "", path.name)
+    return name in _OUTPUTS and (name != path.name or name in _written(path.parent))
+
+
+def _written(folder: Path) -> dict[str, str]:
+    """Return the signature of each file that the last run wrote to `folder`."""
+    try:
+        record = json.loads((folder / RECORD).read_bytes())
+        own = {RECORD: signature(folder / RECORD)}
+        return dict(record["files"]) | own if "cytarium" in record else {}
+    except (OSError, ValueError, LookupError, TypeError):
+        return {}
+
+
+def among(path: Path, sources: Iterable[object]) -> bool:
+    """Whether any of `sources` is a path to the same file."""
     paths = (Path(source).expanduser() for source in sources if isinstance(source, str | Path))
     return path.exists() and any(other.exists() and other.samefile(path) for other in paths)

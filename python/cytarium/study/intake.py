@@ -1,9 +1,10 @@
 """From a file's events to the cells that models see: filtered, then transformed."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import accumulate
+from pathlib import Path
 from typing import Any, Self
 
 import polars as pl
@@ -14,8 +15,9 @@ from cytarium.io import Cohort, Member, Panel, condition, open_cohort
 from cytarium.io.fcs import AT_LIMIT
 from cytarium.io.infer import complete_panel
 from cytarium.io.panel import Entry
-from cytarium.io.paths import Paths
+from cytarium.io.paths import FCS_SUFFIXES, PARQUET_SUFFIXES, TEXT_SUFFIXES, Paths, find_files
 from cytarium.io.read import PanelLike
+from cytarium.study.folder import among, is_result
 from cytarium.transforms import Arcsinh
 
 
@@ -24,11 +26,27 @@ def open_files(
     samples: TableLike | None,
     panel: PanelLike | None,
     keep: Sequence[str],
+    table: TableLike | None = None,
     **options: Any,
 ) -> tuple[Cohort, Panel]:
     """Open a cohort, with its events at the detectors' limits flagged if a condition asks."""
     flag = any(fold(AT_LIMIT) in fold(text) for text in keep)
-    return open_cohort(paths, samples=samples, panel=panel, flag_limits=flag, **options)
+    files = find_cells(paths, [table])
+    return open_cohort(files, samples=samples, panel=panel, flag_limits=flag, **options)
+
+
+def find_cells(paths: Paths, tables: Sequence[object] = ()) -> list[Path]:
+    """Return the files of cells. A folder may also hold `tables` and a run's results."""
+    kinds = FCS_SUFFIXES, PARQUET_SUFFIXES, TEXT_SUFFIXES
+    return find_files(paths, *kinds, skip=lambda file: is_result(file) or among(file, tables))
+
+
+def without_design(panel: Panel, design: Iterable[str | None]) -> Panel:
+    """Keep columns that describe the samples, such as a dose, out of an inferred panel."""
+    names = {fold(name) for name in design if name is not None}
+    changes: Any = {"use": "none", "transform": None, "reason": "describes the samples"}
+    entries = (replace(e, **changes) if fold(e.marker) in names else e for e in panel.entries)
+    return replace(panel, entries=tuple(entries))
 
 
 def quick_panel(

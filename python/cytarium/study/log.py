@@ -1,5 +1,6 @@
 """What a run tells its user, as it goes and again in the report."""
 
+import re
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -12,6 +13,7 @@ from cytarium.io import Cohort, Panel
 
 # What conditions removed is printed for this many samples. The table has them all.
 _SAMPLES_SHOWN = 50
+_SAMPLE_COLUMN = re.compile(r"(sample|file)[ _.]?(id|name)?", re.IGNORECASE)
 
 
 @dataclass
@@ -66,10 +68,13 @@ def describe_choices(cohort: Cohort, panel: Panel) -> Iterator[str]:
         yield f"Markers to compare only ({len(panel.functional)}): {', '.join(panel.functional)}"
     listed = {entry.marker for entry in panel.entries}
     idle = [(entry.reason, entry.marker) for entry in panel.entries if entry.use == "none"]
-    numeric = (name for name in cohort.files[0].columns if cohort.schema[name].is_numeric())
-    idle += [("not in the panel", name) for name in numeric if name not in listed]
+    others = [name for name in cohort.files[0].columns if name not in (*listed, "sample")]
+    text = [name for name in others if not cohort.schema[name].is_numeric()]
+    idle += [("not in the panel", name) for name in others if name not in text]
     for reason, names in _gathered(idle).items():
         yield f"Not used, {reason}: {', '.join(names)}"
+    if text:
+        yield f"Carried along as text or labels: {', '.join(text)}"
     used = [entry for entry in panel.entries if entry.use != "none"]
     transforms = _gathered(
         (f"{e.transform or 'none'} ({e.reason.removeprefix('shows state; ')})", e.marker)
@@ -78,6 +83,14 @@ def describe_choices(cohort: Cohort, panel: Panel) -> Iterator[str]:
     for transform, names in transforms.items():
         which = ", ".join(names) if len(transforms) > 1 else "all markers"
         yield f"Transform of {which}: {transform}"
+
+
+def unsplit_samples(cohort: Cohort) -> Iterator[str]:
+    """Yield a note if a lone file seems to name its samples, in a column other than `sample`."""
+    columns = cohort.files[0].columns
+    if len(cohort.files) == 1 and "sample" not in columns:
+        for name in filter(_SAMPLE_COLUMN.fullmatch, columns):
+            yield f"All cells count as one sample. To split them by {name!r}, rename it 'sample'"
 
 
 def describe_removed(removed: pl.DataFrame) -> Iterator[str]:

@@ -130,13 +130,20 @@ def _advice(gates: Mondrian, cells: pl.DataFrame) -> pl.DataFrame:
             f"The table has {entry['marker']} {written}, which fits {entry['as_written']:.2g}% of "
             f"the cells; {other} would fit {entry['if_flipped']:.2g}%. Check that sign.",
         ))  # fmt: skip
+    signs_of = {name: signs for name, *signs in gates.table.rows()}
     for pair in advice.confusable.iter_rows(named=True):
         cause = "only adds signs to this row" if pair["nested"] else "takes some of the same cells"
+        both = signs_of[pair["cell_type"]], signs_of[pair["other"]]
+        opposed = [m for m, a, b in zip(gates.table.columns[1:], *both, strict=True) if a * b < 0]
+        remedy = (
+            f"Their signs differ in {', '.join(opposed)}, where many cells lie near the cut."
+            if opposed
+            else "A marker with opposite signs in the two would settle it."
+        )
         rows.append((
             "hard to tell apart",
             pair["cell_type"],
-            f"{pair['other']} {cause} (overlap {pair['overlap']:.2f}). A marker with opposite "
-            "signs in the two would settle it.",
+            f"{pair['other']} {cause} (overlap {pair['overlap']:.2f}). {remedy}",
         ))  # fmt: skip
     for group in advice.unassigned.iter_rows(named=True):
         signs = [*(f"{m}+" for m in group["high"]), *(f"{m}-" for m in group["low"])]
