@@ -159,3 +159,12 @@ def test_groups_are_drawn_rightly_from_a_query_whose_order_changes():
     )
     som = cy.Som.fit(shuffled, ["x"], grid=(6, 6), by="sample", cells=400)
     assert 0.35 < (som.codes > 4.5).mean() < 0.65
+
+
+@pytest.mark.parametrize("value", [0.0, 1e-40, -7.0, 1e30, 3e38])
+@pytest.mark.parametrize("varying", [0.0, 1.0])
+def test_a_constant_marker_of_any_size_trains_and_embeds(value, varying):
+    cells = np.column_stack([np.full(300, value), varying * np.random.default_rng(0).random(300)])
+    som = cy.Som.fit(cells, grid=(8, 8))
+    assert_allclose(som.codes[:, 0], np.float32(value), rtol=1e-6)
+    assert np.isfinite(som.embed(cells)).all()

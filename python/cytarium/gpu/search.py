@@ -10,6 +10,8 @@ from cytarium._base.cells import Floats
 from cytarium.gpu.device import Buffer, Device, Step, groups_of, spans
 from cytarium.som.engine import Projection
 
+# The `CLIP` of search.wgsl, which it applies to the cells.
+_CLIP = 1e17
 # The shaders' `Job`: cells, markers, nodes, step, unit, k, n, a, b.
 _JOB = struct.Struct("<4If2I2f12x")
 # Slots that a shader takes at a time.
@@ -46,7 +48,7 @@ class Search:
             normal = np.finfo(np.float32).tiny <= spread < np.inf
             unit = 2.0 ** math.floor(math.log2(spread)) if normal else 1.0
             factors = weights / np.float32(unit)
-            scaled = codes * factors
+            scaled = (codes * factors).clip(-_CLIP, _CLIP)
         if not np.isfinite(scaled).all():
             raise ValueError("The codes and marker weights must be finite.")
         order = np.arange(self._slots).clip(max=self._nodes - 1) * self._step % self._nodes

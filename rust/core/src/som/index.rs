@@ -14,6 +14,9 @@ use crate::{Result, require};
 /// Slots are stored in 16 bits.
 const MAX_NODES: usize = 1 << 16;
 
+/// Scaled cells and codes are clipped to this size, so that every squared distance is finite.
+pub(super) const CLIP: f32 = 1e17;
+
 /// A ball that holds a group's nodes.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Ball {
@@ -65,10 +68,14 @@ impl Index {
         let factors: Vec<f32> = weights.iter().map(|weight| weight / unit).collect();
         let mut scaled = Vec::with_capacity(codes.len());
         for code in codes.rows() {
-            scaled.extend(code.iter().zip(&factors).map(|(x, factor)| x * factor));
+            scaled.extend(
+                code.iter()
+                    .zip(&factors)
+                    .map(|(x, factor)| (x * factor).clamp(-CLIP, CLIP)),
+            );
         }
         require!(
-            scaled.iter().all(|x| x.is_finite()),
+            scaled.iter().chain(&factors).all(|x| x.is_finite()),
             "the codes and marker weights must be finite"
         );
         let by_node: Vec<&[f32]> = scaled.chunks(markers).collect();

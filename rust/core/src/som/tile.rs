@@ -6,13 +6,13 @@
 use fearless_simd::{f32x16, prelude::*};
 
 use super::Index;
+use super::index::CLIP;
 use crate::simd::{Line, WIDE};
 use crate::{Columns, Result, require};
 
 /// Cells in a tile. A `u8` indexes them without a bounds check.
 pub const TILE: usize = 256;
-/// Scaled values are clipped to this size, at which a sum of squares is still finite.
-const CLIP: f32 = 1e17;
+
 /// Widens the bound on a group by more than rounding can narrow it.
 const SLACK: f32 = 1.0001;
 
