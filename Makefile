@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 RUST := Cargo.toml Cargo.lock $(shell find rust -name '*.rs' -o -name Cargo.toml) $(wildcard wgsl/*)
-EXTRAS := anndata,dask,gpu,tsne,umap
+EXTRAS := anndata,dask,gpu,umap
 
 .PHONY: demo test lint
 

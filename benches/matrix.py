@@ -1,6 +1,6 @@
 """Every public feature, through every interface, at every size, beside its peer where it has one.
 
-The whole matrix takes about twenty minutes on two cores; the options pick a part of it. A peer
+The whole matrix takes over half an hour on two cores; the options pick a part of it. A peer
 marked * ran on the first cells only, and its time is scaled up to all of them.
 """
 
