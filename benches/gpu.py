@@ -39,7 +39,7 @@ def shader_rate(som, cells):
     device, book = open_device(), Codebook(som.codes, som.marker_weights, som.positions)
     mapper = Mapper(device, book, projection(len(som.codes), 15, 40, 1.0, "smooth"), len(cells))
     count = min(mapper.capacity, len(cells))
-    out = Results(np.empty(count, np.uint32), np.empty(count, "f"), np.empty((2, count), "f"))
+    out = Results.empty(count, 2)
     list(mapper.run([[cells[marker][:count].to_numpy() for marker in som.markers]], out))
     rounds = -(-len(cells) // count)
 

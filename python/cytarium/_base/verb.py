@@ -18,6 +18,11 @@ Batches: TypeAlias = Iterator[tuple[slice, list[Floats]]]
 Outputs: TypeAlias = Mapping[str, NDArray[Any] | pl.Series]
 
 
+def one_batch(columns: Floats) -> Batches:
+    """Offer a matrix (markers x cells) that is in memory already as a single batch."""
+    return iter([(slice(0, columns.shape[1]), list(columns))])
+
+
 @dataclass(frozen=True)
 class Verb:
     """A function from each cell's markers to new columns.

@@ -1,4 +1,4 @@
-"""Which cells and samples a map covers, judged by their distance to its surface."""
+"""Which cells a map covers, judged by their distance to its surface."""
 
 import math
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from cytarium import _core
 from cytarium._base.cells import Cells, Floats
 from cytarium._base.model import State
-from cytarium._base.verb import Batches, Outputs, Verb
+from cytarium._base.verb import Batches, Outputs, Verb, one_batch
 from cytarium.som.engine import Codebook, Nodes
 from cytarium.som.grid import Grid
 from cytarium.som.sample import Sample
@@ -75,7 +75,7 @@ class Surface:
         self, book: Codebook, grid: Grid, codes: Floats, node: NDArray[np.int32]
     ) -> NDArray[np.bool_]:
         """Whether the cells around each of `codes`, nearest to `node`, would be uncovered."""
-        distances = self.measure(book, grid, iter([(slice(None), list(codes.T))]), node)[0]
+        distances = self.measure(book, grid, one_batch(codes.T), node)[0]
         radii = np.maximum(self.radii, np.median(self.radii[self.radii >= 0]))[node]
         return np.asarray(distances > self.limit * radii)
 
@@ -142,7 +142,7 @@ def _surface(
     sums = np.bincount(node, capped, len(counts)) + _PRIOR_CELLS * typical
     seen = np.bincount(node, minlength=len(counts)) + _PRIOR_CELLS
     draft = Surface(np.where(counts > 0, sums / seen, -1).astype(np.float32), 0.0)
-    distances = draft.measure(book, grid, iter([(slice(None), list(columns))]), node)[0]
+    distances = draft.measure(book, grid, one_batch(columns), node)[0]
     ratios = (distances + fresh - first) * (seen[node] - 1) / (sums[node] - capped)
     rank = len(ratios) - 1 - int(_EXPECTED * len(ratios))
     return replace(draft, limit=max(float(np.partition(ratios, rank)[rank]), floor / typical))

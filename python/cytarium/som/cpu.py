@@ -39,11 +39,13 @@ class Cpu:
             position = list(out.position[:, rows])
             layout.embed(columns, settings, position, out.node[rows], out.distance[rows])
 
-    def nearest(self, book: Codebook, batches: Batches, nodes: Nodes, distances: Floats) -> None:
-        """Fill `nodes` and `distances` (cells x k) with each cell's k nearest, in order."""
+    def nearest(self, book: Codebook, batches: Batches, cells: int, k: int) -> tuple[Nodes, Floats]:
+        """Return each cell's `k` nearest nodes and the distances (cells x k), in order."""
+        nodes, distances = np.empty((cells, k), np.uint32), np.empty((cells, k), np.float32)
         index = self._index(book)
         for rows, columns in batches:
             index.k_nearest(columns, nodes[rows], distances[rows])
+        return nodes, distances
 
     @contextmanager
     def training(self, cells: TrainingCells, nodes: int) -> Iterator[Epoch]:

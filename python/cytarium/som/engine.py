@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,6 +48,14 @@ class Results:
     distance: Floats
     position: Floats
     """A row per axis; none when only assigning."""
+
+    @classmethod
+    def empty(cls, cells: int, axes: int = 0) -> Self:
+        return cls(
+            np.empty(cells, np.uint32),
+            np.empty(cells, np.float32),
+            np.empty((axes, cells), np.float32),
+        )
 
 
 @dataclass(frozen=True)

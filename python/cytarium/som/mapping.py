@@ -47,12 +47,10 @@ def mapping_verb(
     axes = AXES[: book.positions.shape[1] if settings else 0]
 
     def compute(cells: Cells, batches: Batches) -> Outputs:
-        count = len(cells)
-        position = np.empty((len(axes), count), np.float32)
-        out = Results(np.empty(count, np.uint32), np.empty(count, np.float32), position)
+        out = Results.empty(len(cells), len(axes))
         engine.map_cells(book, settings, batches, out)
         return {
-            **dict(zip(axes, position, strict=True)),
+            **dict(zip(axes, out.position, strict=True)),
             "node": out.node.view(np.int32),
             "node_distance": out.distance,
             **{labels.name: labels.gather(out.node) for labels in node_labels},

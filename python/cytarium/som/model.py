@@ -214,8 +214,7 @@ class Som(Model):
         k = whole("k", k, 1, min(len(self.codes), MAX_NEIGHBOURS))
 
         def compute(cells: Cells, batches: Batches) -> Outputs:
-            nodes, distances = np.empty((len(cells), k), np.uint32), np.empty((len(cells), k), "f")
-            Cpu().nearest(self._book, batches, nodes, distances)
+            nodes, distances = Cpu().nearest(self._book, batches, len(cells), k)
             return {"node": nodes.view(np.int32), "distance": distances}
 
         out = Verb("Searching", self.markers, self._scale, {}, compute).outputs(data)

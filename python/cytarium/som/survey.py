@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from cytarium import _core
 from cytarium._base.cells import Floats
 from cytarium._base.model import State
+from cytarium._base.verb import one_batch
 from cytarium.som.cpu import Cpu
 from cytarium.som.engine import Codebook, Nodes
 
@@ -20,10 +21,7 @@ _EMPTY_SHARE = 1e-14
 
 def nearest(book: Codebook, columns: Floats, k: int) -> tuple[Nodes, Floats]:
     """Return the `k` nearest nodes of `columns` (markers x points), and the distances."""
-    count, k = columns.shape[1], min(k, len(book.codes))
-    nodes, distances = np.empty((count, k), np.uint32), np.empty((count, k), np.float32)
-    Cpu().nearest(book, iter([(slice(0, count), list(columns))]), nodes, distances)
-    return nodes, distances
+    return Cpu().nearest(book, one_batch(columns), columns.shape[1], min(k, len(book.codes)))
 
 
 def summed(

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from cytarium import _core
 from cytarium._base.cells import Floats
 from cytarium._base.progress import progress
+from cytarium._base.verb import one_batch
 from cytarium.som.cpu import Cpu
 from cytarium.som.devices import Job, choose_engine
 from cytarium.som.engine import Codebook, Results, TrainingCells
@@ -135,11 +136,7 @@ def train(
 def _give_rare_populations_nodes(
     codes: Floats, grid: Grid, sample: Sample, weights: Floats
 ) -> None:
-    columns, count = list(sample.columns), len(sample)
-    book = Codebook(codes, weights, grid_positions(grid))
-    fit = Results(np.empty(count, np.uint32), np.empty(count, "f"), np.empty((0, count), "f"))
-    Cpu().map_cells(book, None, iter([(slice(0, count), columns)]), fit)
-    free = [True] * len(codes)
-    _core.som.relocate(
-        columns, (fit.node, fit.distance), weights.tolist(), book.positions, free, codes
-    )
+    book, fit = Codebook(codes, weights, grid_positions(grid)), Results.empty(len(sample))
+    Cpu().map_cells(book, None, one_batch(sample.columns), fit)
+    found = (fit.node, fit.distance)
+    _core.som.relocate(list(sample.columns), found, weights.tolist(), book.positions, codes)

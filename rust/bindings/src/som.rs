@@ -164,12 +164,12 @@ fn relocate(
     fit: (PyReadonlyArray1<u32>, PyReadonlyArray1<f32>),
     weights: Vec<f32>,
     positions: PyReadonlyArray2<f32>,
-    free: Vec<bool>,
+
     mut codes: PyReadwriteArray2<f32>,
 ) -> PyResult<()> {
     let (cells, fit) = (columns(&cells)?, (fit.0.as_slice()?, fit.1.as_slice()?));
     let (positions, codes) = (positions.as_array(), codes.as_array_mut());
     run(py, |control| {
-        kernels::relocate(&cells, fit, &weights, positions, free, codes, control)
+        kernels::relocate(&cells, fit, &weights, positions, codes, control)
     })
 }

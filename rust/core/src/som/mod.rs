@@ -1,6 +1,7 @@
 //! The self-organizing map: exact searches among its nodes, and the steps of batch training.
 
 mod index;
+mod k_nearest;
 mod nearest;
 mod neighbours;
 mod relocate;
@@ -8,8 +9,8 @@ mod tile;
 mod train;
 
 pub use index::Index;
+pub use k_nearest::k_nearest;
 pub use nearest::assign;
-pub use neighbours::k_nearest;
 pub use relocate::relocate;
 pub use train::{accumulate, smooth};
 

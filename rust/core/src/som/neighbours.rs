@@ -1,17 +1,15 @@
-//! Each cell's k nearest nodes.
+//! Selecting the k nearest nodes of a tile's cells.
 //!
 //! The distances to the group centres give a *guess* at a squared distance that holds a few more
 //! than k nodes. All nodes under the guess are collected, and bisection, with one cell per lane,
 //! finds the threshold that keeps exactly k. A cell whose guess was off, or which has a tie at the
 //! threshold, takes a slower path to the same answer.
 
-use fearless_simd::{dispatch, f32x16, prelude::*, u32x16};
-use rayon::prelude::*;
+use fearless_simd::{f32x16, prelude::*, u32x16};
 
 use super::tile::{Row, Visitor};
-use super::{Index, TILE, Tile};
+use super::{TILE, Tile};
 use crate::simd::{Line, WIDE};
-use crate::{Columns, Control, Result, require};
 
 /// Bisection gives up after this many steps.
 const STEPS: usize = 22;
@@ -358,53 +356,4 @@ impl Selector {
             (self.squares[at], self.slots[at]) = (square(key), key as u32);
         }
     }
-}
-
-/// Writes each cell's `k` nearest nodes and their distances, nearest first, `k` values a cell.
-///
-/// # Errors
-/// As [`super::assign`].
-pub fn k_nearest(
-    index: &Index,
-    cells: &Columns,
-    k: usize,
-    nodes: &mut [u32],
-    distances: &mut [f32],
-    control: &Control,
-) -> Result<()> {
-    require!(
-        (1..=index.node_count()).contains(&k),
-        "the map has no {k} nodes"
-    );
-    Tile::check(index, cells, &[nodes.len() / k, distances.len() / k])?;
-    let tiles = nodes
-        .par_chunks_mut(TILE * k)
-        .zip(distances.par_chunks_mut(TILE * k));
-    tiles.enumerate().try_for_each_init(
-        || (Tile::new(index), Selector::new(1, k), Vec::new()),
-        |(tile, selector, order), (number, (nodes, distances))| {
-            control.check()?;
-            dispatch!(index.level, simd => {
-                tile.load(simd, cells, number * TILE, nodes.len() / k)
-                    .map(#[inline(always)] |()| selector.search(simd, tile))
-            })?;
-            let rows = nodes.chunks_exact_mut(k).zip(distances.chunks_exact_mut(k));
-            for (cell, (nodes, distances)) in rows.enumerate() {
-                let found = selector.get(cell);
-                order.clear();
-                order.extend(
-                    found
-                        .squares
-                        .iter()
-                        .map(|x| x.to_bits())
-                        .zip(found.slots.iter().copied()),
-                );
-                order.sort_unstable();
-                for (i, &(square, slot)) in order.iter().enumerate() {
-                    (nodes[i], distances[i]) = index.report(slot, f32::from_bits(square));
-                }
-            }
-            Ok(())
-        },
-    )
 }

@@ -77,7 +77,7 @@ impl Far {
 
 /// Moves rows of `codes` onto clumps of `cells`, given each cell's node and distance.
 ///
-/// Only nodes marked in `free` move. `positions` are the nodes' places on the grid.
+/// `positions` are the nodes' places on the grid.
 ///
 /// # Errors
 /// [`crate::Error::Invalid`] for mismatched sizes.
@@ -86,7 +86,7 @@ pub fn relocate(
     (nodes, distances): (&[u32], &[f32]),
     weights: &[f32],
     positions: ArrayView2<f32>,
-    mut free: Vec<bool>,
+
     mut codes: ArrayViewMut2<f32>,
     control: &Control,
 ) -> Result<()> {
@@ -94,7 +94,7 @@ pub fn relocate(
     require!(
         [cells.markers(), weights.len()] == [markers; 2]
             && [nodes.len(), distances.len()] == [cells.cells(); 2]
-            && [positions.nrows(), free.len()] == [count; 2]
+            && positions.nrows() == count
             && nodes.iter().all(|&node| (node as usize) < count),
         "the cells, their nodes and the map differ in size"
     );
@@ -133,6 +133,7 @@ pub fn relocate(
             (ADAPTED * counts[donor] * squares[heir], donor, heir)
         })
     };
+    let mut free = vec![true; count];
     for (_, seed) in seeds.into_iter().take(count.div_ceil(8)) {
         control.check()?;
         let Some(centre) = far.clump(seed) else {
