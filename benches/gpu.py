@@ -10,10 +10,10 @@ import numpy as np
 from harness import show, timed
 
 import cytarium as cy
-from cytarium.gpu.adapters import best_adapter
-from cytarium.gpu.device import open_device
-from cytarium.gpu.mapping import Mapper
-from cytarium.som.engine import Codebook, Results
+from cytarium._engine.gpu.adapters import best_adapter
+from cytarium._engine.gpu.device import open_device
+from cytarium._engine.gpu.mapping import Mapper
+from cytarium._engine.interface import Codebook, Results
 from cytarium.som.mapping import projection
 
 # Million cells per second on an H100, by markers: (shaders alone, frame to frame).

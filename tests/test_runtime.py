@@ -82,8 +82,8 @@ sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
 def test_ctrl_c_stops_a_kernel_in_mid_batch():
     code = """
 import os, signal, threading, numpy as np, cytarium as cy
-from cytarium.som.cpu import Cpu
-from cytarium.som.engine import Results
+from cytarium._engine.cpu import Cpu
+from cytarium._engine.interface import Results
 rng = np.random.default_rng(0)
 som = cy.Som.from_codes(rng.random((40_000, 64)), grid=(200, 200))
 som.assign(som.codes[:1])

@@ -24,8 +24,6 @@ if TYPE_CHECKING:
     from cytarium.io import to_anndata as to_anndata
     from cytarium.io import write_fcs as write_fcs
     from cytarium.mondrian import Mondrian as Mondrian
-    from cytarium.pipeline import apply as apply
-    from cytarium.pipeline import run as run
     from cytarium.som.dissection import Dissection as Dissection
     from cytarium.som.model import Som as Som
     from cytarium.stats import abundance as abundance
@@ -33,6 +31,8 @@ if TYPE_CHECKING:
     from cytarium.stats import compare_markers as compare_markers
     from cytarium.stats import medians as medians
     from cytarium.study import Study as Study
+    from cytarium.study.pipeline import apply as apply
+    from cytarium.study.pipeline import run as run
     from cytarium.transforms import Spillover as Spillover
     from cytarium.transforms import arcsinh as arcsinh
     from cytarium.transforms import compensate as compensate
@@ -56,8 +56,8 @@ _HOMES: dict[str, str] = {
     "stats": "stats",
     "load": "_base.model",
     "Study": "study",
-    "run": "pipeline",
-    "apply": "pipeline",
+    "run": "study.pipeline",
+    "apply": "study.pipeline",
     "datasets": "datasets",
     "io": "io",
     "from_anndata": "io",

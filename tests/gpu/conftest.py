@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import cytarium as cy
-from cytarium.gpu import device as devices
-from cytarium.gpu import engine
+from cytarium._engine.gpu import device as devices
+from cytarium._engine.gpu import engine
 
 
 @pytest.fixture(scope="session")

@@ -10,12 +10,13 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import cytarium as cy
-from cytarium.gpu import DeviceError, adapters, list_devices
-from cytarium.gpu.device import Device
-from cytarium.gpu.engine import Gpu
-from cytarium.som import devices
-from cytarium.som.cpu import Cpu
-from cytarium.som.devices import Job, choose_engine
+from cytarium._engine import choice
+from cytarium._engine.choice import Job, choose_engine
+from cytarium._engine.cpu import Cpu
+from cytarium._engine.gpu import adapters
+from cytarium._engine.gpu.device import Device
+from cytarium._engine.gpu.engine import Gpu
+from cytarium.gpu import DeviceError, list_devices
 
 HUGE = Job(10**9, 32, 576, 40)
 
@@ -32,7 +33,7 @@ def machine(monkeypatch):
         wgpu = SimpleNamespace(gpu=SimpleNamespace(enumerate_adapters_sync=lambda: handles))
         monkeypatch.setattr(adapters, "optional", lambda *_: wgpu)
         monkeypatch.setattr(adapters, "_enumerate", enumerate_anew)
-        monkeypatch.setattr(devices, "_cores", lambda: cores)
+        monkeypatch.setattr(choice, "_cores", lambda: cores)
 
     enumerate_anew = adapters._enumerate.__wrapped__
     monkeypatch.delenv("CYTARIUM_GPU", raising=False)
@@ -137,7 +138,7 @@ def lose_device(opened, monkeypatch):
 
     monkeypatch.setenv("CYTARIUM_GPU_MEMORY", "1")
     monkeypatch.setattr("cytarium._base.cells._BATCH_VALUES", 8 * 700)
-    monkeypatch.setattr(devices, "_gpu_is_faster", lambda job: True)
+    monkeypatch.setattr(choice, "_gpu_is_faster", lambda job: True)
     submit = Device.submit
 
     def at(moment):

@@ -13,8 +13,8 @@ from polars.testing import assert_frame_equal
 
 import cytarium as cy
 from cytarium import _core
+from cytarium._engine.gpu import device as devices
 from cytarium.gpu import DeviceError
-from cytarium.gpu import device as devices
 
 
 def test_the_extension_holds_the_current_shaders():

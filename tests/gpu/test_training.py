@@ -9,8 +9,8 @@ import som_reference as reference
 from numpy.testing import assert_allclose, assert_array_equal
 
 import cytarium as cy
-from cytarium.gpu import training
-from cytarium.som.engine import TrainingCells
+from cytarium._engine.gpu import training
+from cytarium._engine.interface import TrainingCells
 
 
 def offer(cells, limits, reads=None):

@@ -9,7 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import cytarium as cy
-from cytarium.io.fcs import FcsFile
+from cytarium.io.fcs.events import FcsFile
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -8,6 +8,7 @@ from fcs_builder import spill, stained
 from numpy.testing import assert_array_equal
 
 import cytarium as cy
+from cytarium.io.panel.model import Entry
 from cytarium.mondrian import Cut, Leaf, Tree
 from cytarium.mondrian.gatingml import _Document
 from cytarium.transforms import Arcsinh, Logicle
@@ -69,7 +70,7 @@ def test_a_cohort_whose_files_have_their_own_matrices(fcs, tmp_path):
 @pytest.mark.parametrize("transform", [Arcsinh(5), Logicle(), None])
 def test_cells_that_lie_exactly_on_a_cut(fcs, tmp_path, transform):
     file = fcs(np.arange(-20, 20), ["A"])
-    panel = cy.Panel((cy.io.panel.Entry("A", "A", "lineage", transform),))
+    panel = cy.Panel((Entry("A", "A", "lineage", transform),))
     cohort, panel = cy.io.open_cohort(file, panel=panel)
     cells, node = panel.apply(cohort.read()), Leaf("last")
     for index, value in list(enumerate(cells["A"]))[:0:-1]:

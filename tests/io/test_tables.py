@@ -3,7 +3,7 @@ import pytest
 import xlsxwriter
 
 from cytarium._base.names import match_names, without_metal
-from cytarium._base.tables import read_table
+from cytarium._base.spreadsheets import read_table
 
 CLEAN = "file,id,note\na.fcs,007,Müller\nb.fcs,1.50,\n"
 

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 
 import cytarium as cy
 from cytarium import plot
-from cytarium.plot import _colors
+from cytarium.plot import colors
 
 pytestmark = pytest.mark.filterwarnings("error")
 DESIGN = {"group": "condition", "levels": ("control", "treated"), "pair": "patient"}
@@ -114,7 +114,7 @@ def test_cells_have_their_legend_s_colour_and_their_name(cells):
         text.get_text(): to_rgb(dot.get_color())
         for text, dot in zip(legend.texts, legend.legend_handles, strict=True)
     }
-    assert keyed["Unassigned"] == to_rgb(_colors.GREY)
+    assert keyed["Unassigned"] == to_rgb(colors.GREY)
     for name in ("B", "NK", "Naive CD4 T"):
         assert_allclose(color_at(axes, *centre(cells, name)), keyed[name], atol=0.15)
     assert len(axes.texts) == 11
@@ -124,7 +124,7 @@ def test_cells_have_their_legend_s_colour_and_their_name(cells):
 
 def test_a_cluster_keeps_its_colour_when_others_are_filtered_out():
     assert_allclose(
-        _colors.label_colors(pl.Series([3])), _colors.label_colors(pl.Series(range(5)))[3:4]
+        colors.label_colors(pl.Series([3])), colors.label_colors(pl.Series(range(5)))[3:4]
     )
 
 
@@ -132,12 +132,12 @@ def test_the_first_colours_stay_apart_with_red_green_blindness():
     # Machado, Oliveira and Fernandes's matrices for full protanopia and deuteranopia.
     protan = [[0.152, 1.053, -0.205], [0.115, 0.786, 0.099], [-0.004, -0.048, 1.052]]
     deutan = [[0.367, 0.861, -0.228], [0.280, 0.673, 0.047], [-0.012, 0.043, 0.969]]
-    for colors in (_colors.PALETTE[:12], (*_colors.LOWER, _colors.GREY, *_colors.HIGHER)):
-        linear = np.array([to_rgb(color) for color in colors]) ** 2.2
+    for shades in (colors.PALETTE[:12], (*colors.LOWER, colors.GREY, *colors.HIGHER)):
+        linear = np.array([to_rgb(color) for color in shades]) ** 2.2
         for sight in (np.eye(3), protan, deutan):
             seen = np.clip(linear @ np.transpose(sight), 0, 1) ** (1 / 2.2)
             gaps = np.linalg.norm(seen[:, None] - seen, axis=2)
-            assert gaps[np.triu_indices(len(colors), 1)].min() > 0.12
+            assert gaps[np.triu_indices(len(shades), 1)].min() > 0.12
 
 
 def test_markers_are_bright_where_they_are_high(cells):
@@ -151,7 +151,7 @@ def test_significance_colours_the_planted_changes(cells):
     from_csv = pl.read_csv(io.StringIO(tests.reverse().write_csv()))
     figure = plot.significance(cells.cast({"label": pl.Categorical}), from_csv, alpha=0.01)
     (axes,) = figure.axes
-    expected = {"NK": _colors.HIGHER[0], "Monocyte": _colors.LOWER[0], "B": _colors.GREY}
+    expected = {"NK": colors.HIGHER[0], "Monocyte": colors.LOWER[0], "B": colors.GREY}
     for name, color in expected.items():
         assert_allclose(color_at(axes, *centre(cells, name)), to_rgb(color), atol=0.1)
     assert sorted(text.get_text().split(":")[0] for text in axes.texts) == ["Monocyte", "NK"]
@@ -249,7 +249,7 @@ def test_a_rare_label_shows_on_top_of_a_common_one():
     rare = (np.hypot(x, y) < 0.1) & (np.arange(len(x)) % 3 == 0)
     axes = plot.embedding(pl.DataFrame({"embed_x": x, "embed_y": y, "rare": rare}), "rare").axes[0]
     common, mixed = color_at(axes, 0.5, 0.5), color_at(axes, 0, 0)
-    assert np.abs(mixed - to_rgb(_colors.PALETTE[1])).sum() < np.abs(mixed - common).sum()
+    assert np.abs(mixed - to_rgb(colors.PALETTE[1])).sum() < np.abs(mixed - common).sum()
 
 
 def test_real_stimulation_raises_ps6_most_in_b_cells(data_dir):

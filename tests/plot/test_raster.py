@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cytarium.plot._raster import Raster
+from cytarium.plot.raster import Raster
 
 
 @given(count=st.integers(0, 20_000), split=st.integers(0, 20_000), size=st.integers(1, 40))

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cytarium as cy
-from cytarium.stats import _medians
+from cytarium.stats import expression
 
 
 def reference(cells, markers, by):
@@ -38,7 +38,7 @@ def test_exact_at_any_memory_budget(count, groups, budget, seed):
         "wide": rng.choice([-1, 1], count) * 10 ** rng.uniform(-44, 38, count),
     }
     cells = pl.DataFrame(values).cast(pl.Float32).with_columns(g=rng.integers(0, groups, count))
-    with patch.object(_medians, "_BUDGET", budget):
+    with patch.object(expression, "_BUDGET", budget):
         got = cy.medians(cells, list(values), by="g")
     np.testing.assert_allclose(got.rows(), reference(cells, list(values), "g"), rtol=1e-15)
 
@@ -50,7 +50,7 @@ def test_lazy_equals_eager_over_many_batches(tmp_path, monkeypatch, budget):
     cells.write_parquet(tmp_path / "cells.parquet", row_group_size=20_000)
     markers, by = cy.datasets.marker_names(8), ["sample", "label", "condition"]
     eager = cy.medians(cells, markers, by=by)
-    monkeypatch.setattr(_medians, "_BUDGET", budget)
+    monkeypatch.setattr(expression, "_BUDGET", budget)
     assert cy.medians(pl.scan_parquet(tmp_path / "cells.parquet"), markers, by=by).equals(eager)
     assert eager.rows() == reference(cells, markers, by)
 
@@ -69,7 +69,7 @@ def test_a_lazy_frame_that_changes_between_readings_is_refused():
 
 
 def test_grouping_by_a_measurement_is_refused(monkeypatch):
-    monkeypatch.setattr("cytarium.stats._table.MAX_ENTRIES", 100)
+    monkeypatch.setattr("cytarium.stats.populations.MAX_ENTRIES", 100)
     with pytest.raises(ValueError, match="not by measurements"):
         cy.medians(cy.datasets.simulate(500), "CD3", by="CD4")
 

@@ -9,8 +9,8 @@ import polars as pl
 import pytest
 
 import cytarium as cy
-from cytarium.report import studio
-from cytarium.report.pictures import Image
+from cytarium.study.report import writer
+from cytarium.study.report.pictures import Image
 
 MARKERS = cy.datasets.marker_names(8)
 DESIGN = {"group": "condition", "levels": ("control", "treated"), "pair": "patient"}
@@ -63,11 +63,11 @@ def full(cohort, tmp_path_factory):
 def no_pictures(monkeypatch):
     """Skips the drawing, which is most of a small run's time."""
     PIL.Image.new("1", (300, 1)).save(blank := io.BytesIO(), "png")
-    monkeypatch.setattr(studio, "threads", lambda: 1)
+    monkeypatch.setattr(writer, "threads", lambda: 1)
     monkeypatch.setattr(
-        studio.Studio, "_draw", lambda *_: {"main": Image(blank.getvalue(), "png", 1, 1)}
+        writer.Studio, "_draw", lambda *_: {"main": Image(blank.getvalue(), "png", 1, 1)}
     )
-    monkeypatch.setattr(studio, "pictures", lambda _: [])
+    monkeypatch.setattr(writer, "pictures", lambda _: [])
 
 
 @pytest.fixture

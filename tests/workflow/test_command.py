@@ -7,8 +7,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import cytarium as cy
-from cytarium import pipeline
-from cytarium.study import workers
+from cytarium.study import jobs, pipeline
 
 
 @pytest.mark.parametrize(
@@ -53,7 +52,7 @@ def test_a_mistake_is_one_message_before_any_work(
 
 def test_an_absent_scheduler_is_one_message(cohort, command, tmp_path, monkeypatch):
     pytest.importorskip("distributed")
-    monkeypatch.setattr(workers, "_CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr(jobs, "_CONNECT_SECONDS", 0.2)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{unused.getsockname()[1]}"

@@ -6,7 +6,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import cytarium as cy
-from cytarium import pipeline
+from cytarium.study import pipeline
 from cytarium.study.folder import Folder
 from cytarium.study.parts import Part
 

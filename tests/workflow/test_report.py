@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import cytarium as cy
-from cytarium._base.tables import write_table
+from cytarium._base.spreadsheets import write_table
 
 
 @pytest.fixture(scope="module")

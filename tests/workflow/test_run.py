@@ -8,9 +8,8 @@ from polars.testing import assert_frame_equal
 from scipy.stats import wilcoxon
 
 import cytarium as cy
-from cytarium import pipeline
-from cytarium.report import subject
-from cytarium.study import fitting, parts, tables
+from cytarium.study import fitting, parts, pipeline, tables
+from cytarium.study.report import contents
 
 
 def test_cells_are_the_kept_events_in_order_and_transformed(full, cohort):
@@ -102,7 +101,7 @@ def test_streaming_changes_no_result(small, tmp_path, quick, monkeypatch):
     options = {"samples": small.samples, "table": small.table, "keep": "DNA1 > 100"}
     held, _ = quick(small.folder, tmp_path / "held", **options)
     monkeypatch.setattr(parts, "_HELD_VALUES", 0)
-    monkeypatch.setattr(subject, "_SHOWN_CELLS", 1000)
+    monkeypatch.setattr(contents, "_SHOWN_CELLS", 1000)
     streamed, _ = quick(small.folder, tmp_path / "streamed", **options)
     assert_frame_equal(held.cells, streamed.cells, check_exact=True)
     for name in held.tables.keys() - {"table_advice", "export_agreement"}:

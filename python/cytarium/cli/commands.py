@@ -182,7 +182,7 @@ def _session(threads: int | None, scheduler: Text, quiet: bool) -> Iterator[Call
 
     def start(call: Callable[..., Any], **options: Any) -> None:
         if scheduler is not None:
-            from cytarium.study.workers import dask_executor
+            from cytarium.study.jobs import dask_executor
 
             options["executor"] = stack.enter_context(dask_executor(scheduler, log))
         results = call(**options, log=log)

@@ -7,7 +7,7 @@ import polars as pl
 
 import cytarium
 from cytarium import datasets
-from cytarium._base.tables import write_table
+from cytarium._base.spreadsheets import write_table
 from cytarium.study import Results
 from cytarium.study.folder import Folder
 

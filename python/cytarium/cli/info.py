@@ -7,7 +7,7 @@ import cytarium
 from cytarium.cli.terminal import say, say_table
 from cytarium.io import Header, read_header
 from cytarium.io.paths import FCS_SUFFIXES, PARQUET_SUFFIXES, TEXT_SUFFIXES, find_files
-from cytarium.io.tabular import TableFile
+from cytarium.io.tables.cells import TableFile
 from cytarium.study import Study
 from cytarium.study.folder import MODEL
 from cytarium.study.log import describe_choices, plural

@@ -16,13 +16,13 @@ from cytarium._base.cells import Floats
 from cytarium._base.checks import listing
 from cytarium._base.names import unused
 from cytarium._base.progress import progress
-from cytarium._base.tables import TableLike
-from cytarium.io.fcs import FcsFile
+from cytarium._base.spreadsheets import TableLike
+from cytarium.io.fcs.events import FcsFile
 from cytarium.io.lineup import common_type, compare_channels, gather_notes, shared_columns
 from cytarium.io.paths import sample_names
-from cytarium.io.sheet import Fields, join_sheet
 from cytarium.io.source import Column, Source
-from cytarium.io.tabular import TableFile
+from cytarium.io.tables.cells import TableFile
+from cytarium.io.tables.sample_sheet import Fields, join_sheet
 
 
 class FcsWarning(UserWarning):

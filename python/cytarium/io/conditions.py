@@ -10,7 +10,7 @@ import polars as pl
 
 from cytarium._base.names import candidates, match_names
 from cytarium.io.cohort import Cohort
-from cytarium.io.fcs import AT_LIMIT
+from cytarium.io.fcs.events import AT_LIMIT
 
 _COMPARISONS: dict[str, Callable[[Any, Any], pl.Expr]] = {
     **{"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt},

@@ -7,7 +7,7 @@ import polars as pl
 
 from cytarium._base.checks import listing
 from cytarium._base.names import fold, without_metal
-from cytarium.io.codes import WRITER
+from cytarium.io.fcs.labels import WRITER
 from cytarium.io.roles import COMPENSATED
 from cytarium.io.source import Column, Source
 

@@ -16,10 +16,10 @@ from cytarium._base.cells import Frame
 from cytarium._base.checks import listing
 from cytarium._base.files import PathLike, atomic
 from cytarium._base.names import unused
-from cytarium._base.tables import TableLike
+from cytarium._base.spreadsheets import TableLike
 from cytarium.io import Cohort, Member, Panel, open_cohort
-from cytarium.io.fcs import FcsFile
-from cytarium.io.panel import Entry
+from cytarium.io.fcs.events import FcsFile
+from cytarium.io.panel.model import Entry
 from cytarium.io.paths import Paths
 from cytarium.io.read import Compensate, PanelLike
 from cytarium.mondrian.tree import Leaf, Path, Step, Tree, path_name

@@ -14,7 +14,7 @@ from cytarium._base.checks import listing, real
 from cytarium._base.files import PathLike
 from cytarium._base.model import Model, State
 from cytarium._base.scale import Scale, ScaleTally
-from cytarium._base.tables import TableLike
+from cytarium._base.spreadsheets import TableLike
 from cytarium._base.verb import FrameT
 from cytarium.mondrian import cuts as cut_frames
 from cytarium.mondrian import state as parts

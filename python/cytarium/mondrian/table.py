@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from cytarium._base.checks import listing
 from cytarium._base.names import candidates, match_names
-from cytarium._base.tables import Table, TableLike, read_table
+from cytarium._base.spreadsheets import Table, TableLike, read_table
 
 Signs: TypeAlias = NDArray[np.int8]
 

@@ -14,10 +14,10 @@ from cytarium._base.names import match_names
 from cytarium._base.sampling import choose, count_cells, take
 from cytarium.mondrian.inputs import only_samples, sample_name
 from cytarium.mondrian.tree import Cut, Leaf, Path, path_name
-from cytarium.plot import _figure
-from cytarium.plot._colors import DENSITY, INK, PALETTE
-from cytarium.plot._figure import FONT, Figure
-from cytarium.plot._raster import Extent, Raster
+from cytarium.plot import figures
+from cytarium.plot.colors import DENSITY, INK, PALETTE
+from cytarium.plot.figures import FONT, Figure
+from cytarium.plot.raster import Extent, Raster
 
 if TYPE_CHECKING:
     from cytarium.mondrian import Mondrian
@@ -48,16 +48,16 @@ def gating_tree(gates: "Mondrian", data: Frame, *, sample: object = None) -> Fig
         data = only_samples(data, gates.by, [sample_name(sample)])
     cells = _draw(data, markers)
     if not isinstance(tree.root, Cut):
-        figure, (axes,) = _figure.panels([f"No cuts: {_leaf_name(tree.root)}"], 3.5, 0.5)
+        figure, (axes,) = figures.panels([f"No cuts: {_leaf_name(tree.root)}"], 3.5, 0.5)
         axes.set_axis_off()
-        return _figure.finish(figure)
+        return figures.finish(figure)
     places = list(_lay_out((), tree.root, cells, markers, 0, 0))
-    if len(places) > _figure.MAX_PANELS:
+    if len(places) > figures.MAX_PANELS:
         raise ValueError(f"The tree has {len(places):,} cuts, too many to draw. Print it instead.")
 
     width = _ACROSS * max(len(place.path) for place in places) + _SIDE + 1.1
     height = _DOWN * (places[-1].row + 1) + 0.1
-    figure = _figure.new_figure(width, height)
+    figure = figures.new_figure(width, height)
     figure.set_layout_engine("none")
     figure.set_dpi(min(110, 4000 / max(width, height)))
     intervals = {path: ends for path, *ends in gates.cuts.select("path", "lower", "upper").rows()}
@@ -65,7 +65,7 @@ def gating_tree(gates: "Mondrian", data: Frame, *, sample: object = None) -> Fig
     for path, cut, reached, row, parent_row in places:
         left, bottom = 0.65 + _ACROSS * len(path), height - _DOWN * (row + 1) + 0.4
         box = left / width, bottom / height, _SIDE / width, _SIDE / height
-        axes = _figure.tidy(figure.add_axes(box))
+        axes = figures.tidy(figure.add_axes(box))
         x, y = markers.index(cut.marker), markers.index(_second_marker(path, cut, markers))
         low, high = spans[x]
         extent = min(low, cut.position), max(high, cut.position), *spans[y]
@@ -79,7 +79,7 @@ def gating_tree(gates: "Mondrian", data: Frame, *, sample: object = None) -> Fig
                 _name_leaf(axes, side, child, 100 * count / len(cells))
         if path:
             _join(figure, (left, bottom + _SIDE / 2), row - parent_row, str(path[-1]))
-    return _figure.finish(figure)
+    return figures.finish(figure)
 
 
 def posterior_cuts(gates: "Mondrian", data: Frame, x: str, y: str) -> Figure:
@@ -92,7 +92,7 @@ def posterior_cuts(gates: "Mondrian", data: Frame, x: str, y: str) -> Figure:
         raise ValueError(f"`x` and `y` are both {x!r}. Name two markers.")
     cells = _draw(data, [x, y])
     (left, right), (bottom, top) = spans = _spans(cells)
-    figure, (axes,) = _figure.panels([""], 4.6, 4.4, margin=1.3)
+    figure, (axes,) = figures.panels([""], 4.6, 4.4, margin=1.3)
     _show_cells(axes, cells[:, 0], cells[:, 1], (left, right, bottom, top), (x, y), 200)
 
     def segments(cuts: list[tuple[Path, Cut]]) -> Iterator[Any]:
@@ -109,8 +109,8 @@ def posterior_cuts(gates: "Mondrian", data: Frame, x: str, y: str) -> Figure:
     axes.add_collection(LineCollection(voters, colors=_BLUE, linewidths=0.8, alpha=0.2))
     axes.add_collection(LineCollection(list(segments(gates.tree().cuts())), colors=_RED, lw=1))
     handles = [Line2D([], [], color=color) for color in (_BLUE, _RED)]
-    _figure.legend(figure, handles, [f"{len(gates.posterior_trees)} trees", "MAP tree"])
-    return _figure.finish(figure)
+    figures.legend(figure, handles, [f"{len(gates.posterior_trees)} trees", "MAP tree"])
+    return figures.finish(figure)
 
 
 def _draw(data: Frame, markers: list[str]) -> Floats:
@@ -158,17 +158,17 @@ def _show_cells(
     shades = np.log1p(4 * density) / np.log1p(4 * max(density.max(), 1))
     axes.imshow(shades, DENSITY, vmin=0, vmax=1, origin="lower", extent=extent, aspect="auto")
     axes.set(xlim=extent[:2], ylim=extent[2:])
-    axes.set_xlabel(_figure.name_of(names[0]), labelpad=1)
-    axes.set_ylabel(_figure.name_of(names[1]), labelpad=1)
+    axes.set_xlabel(figures.name_of(names[0]), labelpad=1)
+    axes.set_ylabel(figures.name_of(names[1]), labelpad=1)
     axes.locator_params(nbins=4)
 
 
 def _leaf_name(leaf: Leaf) -> str:
-    return _figure.name_of(leaf.cell_type)
+    return figures.name_of(leaf.cell_type)
 
 
 def _name_leaf(axes: Axes, side: int, leaf: Leaf, percent: float) -> None:
-    lines = _figure.wrap(f"{_leaf_name(leaf)} {percent:.2g}%".replace("1e+02", "100"), 16)
+    lines = figures.wrap(f"{_leaf_name(leaf)} {percent:.2g}%".replace("1e+02", "100"), 16)
     box = {"boxstyle": "round,pad=0.25", "lw": 0, "fc": INK if leaf.cell_type else "#999999"}
     style: Any = {"ha": "left" if side else "right", "va": "bottom", "color": "white", "bbox": box}
     place = 0.55 if side else 0.45
@@ -185,6 +185,6 @@ def _join(figure: Figure, target: tuple[float, float], rows_down: int, label: st
         figure.add_artist(Line2D([start[0]] * 2, [top, y], linewidth=0.8, **inches))
     style: Any = {"arrowstyle": "-|>", "mutation_scale": 8, "lw": 0.8, "shrinkA": 0, "shrinkB": 0}
     figure.add_artist(FancyArrowPatch(start, (x - 0.56, y), **style, **inches))
-    text = "\n".join(_figure.wrap(_figure.name_of(label), 20 if rows_down else 8))
+    text = "\n".join(figures.wrap(figures.name_of(label), 20 if rows_down else 8))
     middle = (start[0] + x - 0.6) / 2
     figure.text(middle, y + 0.06, text, fontsize=FONT - 0.5, ha="center", va="bottom", **inches)

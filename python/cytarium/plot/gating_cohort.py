@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 from cytarium._base.cells import Frame, schema_of
 from cytarium._base.checks import require_columns
 from cytarium.mondrian.cuts import FAR
-from cytarium.plot import _figure, _maps
-from cytarium.plot._cells import label_figure
-from cytarium.plot._colors import GREY, PALETTE
-from cytarium.plot._figure import FONT, Figure
-from cytarium.plot._raster import Canvas
+from cytarium.plot import figures, painting
+from cytarium.plot.cells import label_figure
+from cytarium.plot.colors import GREY, PALETTE
+from cytarium.plot.figures import FONT, Figure
+from cytarium.plot.raster import Canvas
 
 if TYPE_CHECKING:
     from cytarium.mondrian import Mondrian
@@ -36,8 +36,8 @@ def sample_cuts(gates: "Mondrian") -> Figure:
         colors = np.where(own["deviation"].abs() > FAR, _FAR, _USUAL).tolist()
         axes.axvline(position, color=GREY, linewidth=1, zorder=0)
         axes.scatter(own["position"], rows, s=9, c=colors, linewidths=0)
-    _figure.legend(figure, [_figure.dot(_USUAL), _figure.dot(_FAR)], ["Usual", "Far"])
-    return _figure.finish(figure)
+    figures.legend(figure, [figures.dot(_USUAL), figures.dot(_FAR)], ["Usual", "Far"])
+    return figures.finish(figure)
 
 
 def proportions(table: pl.DataFrame) -> Figure:
@@ -48,7 +48,7 @@ def proportions(table: pl.DataFrame) -> Figure:
         table, by = table.with_columns(sample=pl.lit("All cells")), "sample"
     samples = table.get_column(by).unique(maintain_order=True)
     types = table.partition_by("cell_type", maintain_order=True)
-    titles = [f"{_figure.name_of(part['cell_type'][0])} (%)" for part in types]
+    titles = [f"{figures.name_of(part['cell_type'][0])} (%)" for part in types]
     figure, panels, rows = _by_sample(samples, titles)
     row_of = dict(zip(samples, rows, strict=True))
     for axes, part in zip(panels, types, strict=True):
@@ -56,7 +56,7 @@ def proportions(table: pl.DataFrame) -> Figure:
         axes.hlines(places, part["lower"], part["upper"], color=_USUAL, linewidth=1)
         axes.scatter(part["percent"], places, s=9, color=_USUAL, linewidths=0)
         axes.set_xlim(left=0)
-    return _figure.finish(figure)
+    return figures.finish(figure)
 
 
 def cell_types(data: Frame, *, prefix: str = "", x: str = "embed_x", y: str = "embed_y") -> Figure:
@@ -67,18 +67,18 @@ def cell_types(data: Frame, *, prefix: str = "", x: str = "embed_x", y: str = "e
     titles = ["Cell type", "Doubt: 1 - the probability of the likeliest type"]
     figure, (_, beside) = label_figure(Canvas(data, x, y, labels=[label]), titles)
     canvas = Canvas(data.with_columns(doubt), x, y, [probability])
-    _maps.show_markers([beside], canvas, _maps.LARGE, contours=False)
-    return _figure.finish(figure)
+    painting.show_markers([beside], canvas, painting.LARGE, contours=False)
+    return figures.finish(figure)
 
 
 def _by_sample(samples: pl.Series, titles: list[str]) -> tuple[Figure, list[Axes], list[int]]:
     """Return a panel for each title, each with a row per sample, and the row of each sample."""
-    order = _figure.reading_order(samples)
-    names = [_figure.name_of(samples[index]) for index in order]
-    height = 0.3 + 0.115 * min(max(len(names), 4), _figure.MAX_ROWS)
-    figure, panels = _figure.panels(titles, 1.9, height, margin=_figure.inches(names) + 0.7)
+    order = figures.reading_order(samples)
+    names = [figures.name_of(samples[index]) for index in order]
+    height = 0.3 + 0.115 * min(max(len(names), 4), figures.MAX_ROWS)
+    figure, panels = figures.panels(titles, 1.9, height, margin=figures.inches(names) + 0.7)
     for axes in panels:
-        _figure.name_rows(axes, names, "")
+        figures.name_rows(axes, names, "")
         axes.tick_params(axis="y", labelsize=FONT - 2, length=0)
         axes.locator_params(axis="x", nbins=4)
         spec = axes.get_subplotspec()

@@ -14,11 +14,11 @@ from cytarium._base import sampling
 from cytarium._base.cells import Floats, Frame
 from cytarium._base.checks import listing, real, require_columns
 from cytarium._base.groups import Groups
+from cytarium._engine.interface import Codebook
 from cytarium.som import training
-from cytarium.som.engine import Codebook
 from cytarium.som.grid import Grid, grid_positions
-from cytarium.som.sample import Sample
-from cytarium.som.survey import nearest
+from cytarium.som.node_statistics import nearest
+from cytarium.som.training_set import Sample
 
 # Retraining starts by moving patches of about this radius, in grid steps, as one.
 _ELASTIC_RADIUS = 2.0

@@ -12,10 +12,10 @@ from cytarium import _core
 from cytarium._base.cells import Cells, Floats
 from cytarium._base.model import State
 from cytarium._base.verb import Batches, Outputs, Verb, one_batch
-from cytarium.som.engine import Codebook, Nodes
+from cytarium._engine.interface import Codebook, Nodes
 from cytarium.som.grid import Grid
-from cytarium.som.sample import Sample
-from cytarium.som.survey import Survey, nearest
+from cytarium.som.node_statistics import Survey, nearest
+from cytarium.som.training_set import Sample
 
 SCHEMA = {"surface_distance": pl.Float32(), "uncovered": pl.Boolean()}
 

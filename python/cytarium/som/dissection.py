@@ -14,8 +14,8 @@ from cytarium._base.checks import listing, one_of, require_columns, whole
 from cytarium._base.model import Model, State
 from cytarium._base.scale import Scale
 from cytarium._base.verb import Batches, FrameT, Outputs, Verb
+from cytarium._engine.interface import Projection
 from cytarium.som.clusters import COLUMNS, Choice
-from cytarium.som.engine import Projection
 from cytarium.som.mapping import AXES, projection
 from cytarium.som.model import Som
 

@@ -8,8 +8,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from cytarium import _core
-from cytarium.som.engine import Codebook
-from cytarium.som.survey import Survey, nearest, summed
+from cytarium._engine.interface import Codebook
+from cytarium.som.node_statistics import Survey, nearest, summed
 
 # Besides those that cells link it to, a node may join this many nearest nodes.
 _NEIGHBOURS = 6

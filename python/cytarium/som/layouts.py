@@ -10,9 +10,9 @@ from cytarium._base.cells import Floats
 from cytarium._base.checks import one_of
 from cytarium._base.progress import progress
 from cytarium._base.runtime import optional
-from cytarium.som.engine import Codebook, Nodes
+from cytarium._engine.interface import Codebook, Nodes
 from cytarium.som.grid import Grid, grid_positions
-from cytarium.som.survey import Survey, nearest, summed
+from cytarium.som.node_statistics import Survey, nearest, summed
 
 MAX_TSNE_NODES = 128 * 128
 

@@ -9,8 +9,8 @@ from cytarium._base.cells import Cells
 from cytarium._base.checks import one_of, real, whole
 from cytarium._base.scale import Scale
 from cytarium._base.verb import Batches, Outputs, Verb
-from cytarium.som.devices import Job, choose_engine
-from cytarium.som.engine import Codebook, Projection, Results
+from cytarium._engine.choice import Job, choose_engine
+from cytarium._engine.interface import Codebook, Projection, Results
 
 AXES = ("embed_x", "embed_y", "embed_z")
 MAX_NEIGHBOURS = 1024

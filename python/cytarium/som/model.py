@@ -16,18 +16,18 @@ from cytarium._base.model import Model, State
 from cytarium._base.sampling import count_cells
 from cytarium._base.scale import Scale
 from cytarium._base.verb import Batches, FrameT, Outputs, Verb
+from cytarium._engine.cpu import Cpu
+from cytarium._engine.interface import Codebook, Projection
 from cytarium.som import alignment, geometry, training
 from cytarium.som.clusters import COLUMNS, Choice, Clusters, Labels
 from cytarium.som.consensus import consensus
 from cytarium.som.coverage import SCHEMA, Coverage, Surface, study
-from cytarium.som.cpu import Cpu
-from cytarium.som.engine import Codebook, Projection
 from cytarium.som.grid import Grid, grid_positions, valid_grid
 from cytarium.som.hierarchy import Hierarchy, cut
 from cytarium.som.layouts import named_layout
 from cytarium.som.mapping import AXES, MAX_NEIGHBOURS, mapping_verb, projection
-from cytarium.som.sample import Sample
-from cytarium.som.survey import Survey
+from cytarium.som.node_statistics import Survey
+from cytarium.som.training_set import Sample
 
 
 class Assignment(NamedTuple):

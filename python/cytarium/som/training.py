@@ -12,11 +12,11 @@ from cytarium import _core
 from cytarium._base.cells import Floats
 from cytarium._base.progress import progress
 from cytarium._base.verb import one_batch
-from cytarium.som.cpu import Cpu
-from cytarium.som.devices import Job, choose_engine
-from cytarium.som.engine import Codebook, Results, TrainingCells
+from cytarium._engine.choice import Job, choose_engine
+from cytarium._engine.cpu import Cpu
+from cytarium._engine.interface import Codebook, Results, TrainingCells
 from cytarium.som.grid import Grid, grid_positions
-from cytarium.som.sample import Sample
+from cytarium.som.training_set import Sample
 
 EPOCHS = 30
 

@@ -15,11 +15,11 @@ from cytarium.io import Cohort, Member
 from cytarium.mondrian.joining import cluster_types
 from cytarium.mondrian.model import Mondrian
 from cytarium.som.model import Som
-from cytarium.som.sample import default_size
-from cytarium.study.intake import Intake, blaming
+from cytarium.som.training_set import default_size
+from cytarium.study.jobs import spread
 from cytarium.study.model import Study
+from cytarium.study.preprocessing import Intake, blaming
 from cytarium.study.settings import Recipe
-from cytarium.study.workers import spread
 
 # The cells drawn for fitting: this many, in at most this many values (128 MB), and at least so
 # many from each sample.

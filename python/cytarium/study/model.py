@@ -11,14 +11,14 @@ from cytarium._base.cells import Frame
 from cytarium._base.files import PathLike
 from cytarium._base.model import Model, State, load
 from cytarium._base.sampling import count_cells
-from cytarium._base.tables import TableLike
+from cytarium._base.spreadsheets import TableLike
 from cytarium.io import Cohort, Panel
 from cytarium.io.cohort import warn
 from cytarium.io.paths import Paths
 from cytarium.mondrian.model import Mondrian
 from cytarium.som.model import Som
 from cytarium.study.folder import MODEL, signature
-from cytarium.study.intake import Intake, open_files
+from cytarium.study.preprocessing import Intake, open_files
 
 _MAP_COLUMNS = (
     *("embed_x", "embed_y", "embed_z", "node", "node_distance"),

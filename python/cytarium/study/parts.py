@@ -12,8 +12,8 @@ from cytarium._base.runtime import release_memory
 from cytarium.io import Cohort, Member
 from cytarium.stats import medians
 from cytarium.study.folder import digest
-from cytarium.study.intake import Intake, blaming
 from cytarium.study.model import Study
+from cytarium.study.preprocessing import Intake, blaming
 
 # A part with no more values than this (128 MB) is summarised in memory, not read back.
 _HELD_VALUES = 1 << 25

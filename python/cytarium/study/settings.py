@@ -11,13 +11,13 @@ import polars as pl
 from cytarium._base.checks import listing, one_of, valid_seed, whole
 from cytarium._base.names import candidates
 from cytarium._base.runtime import optional
-from cytarium._base.tables import TableLike
+from cytarium._base.spreadsheets import TableLike
 from cytarium.io import Cohort
 from cytarium.mondrian.table import read_marker_table
 from cytarium.som.grid import valid_grid
 from cytarium.som.layouts import MAX_TSNE_NODES
 from cytarium.stats import abundance, compare
-from cytarium.study.intake import Intake
+from cytarium.study.preprocessing import Intake
 
 LAYOUTS = ("grid", "stretch", "tsne", "umap")
 # The columns of the tables of results, beside which the markers and the design's columns go.

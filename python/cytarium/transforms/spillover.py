@@ -14,7 +14,7 @@ from cytarium import _core
 from cytarium._base.cells import MAX_MARKERS, Cells, Markers, marker_names, require_markers
 from cytarium._base.checks import listing
 from cytarium._base.names import candidates, channel_and_marker, match_names
-from cytarium._base.tables import TableLike, read_table
+from cytarium._base.spreadsheets import TableLike, read_table
 from cytarium.transforms.columns import DataT, empty_columns, replaced
 
 _WORST_CONDITION = 1e10

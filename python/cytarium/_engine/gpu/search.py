@@ -1,0 +1,85 @@
+"""A map's codes on the device, and the steps of search.wgsl."""
+
+import itertools
+import math
+import struct
+
+import numpy as np
+
+from cytarium._base.cells import Floats
+from cytarium._engine.gpu.device import Buffer, Device, Step, groups_of, spans
+from cytarium._engine.interface import Projection
+
+# The `CLIP` of search.wgsl, which it applies to the cells.
+_CLIP = 1e17
+# The shaders' `Job`: cells, markers, nodes, step, unit, k, n, a, b.
+_JOB = struct.Struct("<4If2I2f12x")
+# Slots that a shader takes at a time.
+_ROUND = 32
+_MOST_LANES = 64
+
+
+def search_bytes(nodes: int, markers: int) -> int:
+    """Return what a `Search` takes on the device, with room for all the small buffers of a job."""
+    return (nodes + _ROUND) * markers * 4 + 2**16
+
+
+class Search:
+    """The buffers that describe a map of so many `nodes` and `markers` to the shaders."""
+
+    def __init__(self, device: Device, nodes: int, markers: int) -> None:
+        self._device, self._nodes, self._markers = device, nodes, markers
+        self._slots = -(-nodes // _ROUND) * _ROUND
+        # Steps of the golden ratio spread the first slots over the whole grid.
+        steps = itertools.count(round(nodes * 0.618))
+        self._step = next(step for step in steps if math.gcd(step, nodes) == 1)
+        self.job = device.buffer(_JOB.size, "UNIFORM|COPY_DST")
+        self._buffers = {
+            "job": self.job,
+            "factors": device.buffer(markers * 4),
+            "blocks": device.buffer(self._slots * markers * 4),
+        }
+
+    def load(self, codes: Floats, weights: Floats, projection: Projection | None = None) -> Floats:
+        """Send the codes and the settings, and return the codes as scaled for the device."""
+        # A power of two near the codes' spread keeps the squares from overflowing or vanishing.
+        with np.errstate(over="ignore", invalid="ignore"):
+            spread = (np.abs(codes - codes[0]).max(axis=0) * weights).max()
+            normal = np.finfo(np.float32).tiny <= spread < np.inf
+            unit = 2.0 ** math.floor(math.log2(spread)) if normal else 1.0
+            factors = weights / np.float32(unit)
+            scaled = (codes * factors).clip(-_CLIP, _CLIP)
+        if not np.isfinite(scaled).all():
+            raise ValueError("The codes and marker weights must be finite.")
+        order = np.arange(self._slots).clip(max=self._nodes - 1) * self._step % self._nodes
+        blocks = scaled[order].reshape(-1, _ROUND, self._markers).swapaxes(1, 2)
+        p = projection or Projection(0, 0, 0, None)
+        job = (0, self._markers, self._nodes, self._step, unit, p.k, p.n, p.a, p.b or 0)
+        self._device.write(self.job, np.frombuffer(_JOB.pack(*job), np.uint32))
+        self._device.write(self._buffers["factors"], factors)
+        self._device.write(self._buffers["blocks"], blocks)
+        return scaled
+
+    def nearest(self, cells: Buffer, results: Buffer) -> list[Step]:
+        """Return the steps that find each cell's node."""
+        buffers = {**self._buffers, "cells": cells, "results": results}
+        return [
+            self._device.step("search.nearest", buffers, groups_of(256), span)
+            for span in spans(self._slots, 2 * (self._markers + 2), _ROUND)
+        ]
+
+    def neighbours(self, cells: Buffer, results: Buffer, found: Buffer, k: int) -> list[Step]:
+        """Return the steps that find each cell's node, and its k + 1 nearest."""
+        buffers = {**self._buffers, "cells": cells, "results": results, "found": found}
+        lanes = heap_lanes(self._device, k)
+        sizes = {"LANES": lanes, "ENTRIES": lanes * (k + 2)}
+        iterations = self._markers + (_ROUND + 1) * (k.bit_length() + 2)
+        return [
+            self._device.step("search.neighbours", buffers, groups_of(lanes), span, **sizes)
+            for span in spans(self._slots, iterations, _ROUND)
+        ]
+
+
+def heap_lanes(device: Device, k: int) -> int:
+    """Return how many cells' heaps a workgroup holds."""
+    return min(1 << (device.shared_bytes // (8 * (k + 2))).bit_length() - 1, _MOST_LANES)

@@ -1,0 +1,135 @@
+"""The epochs of training on the device."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cytarium._base.cells import Floats
+from cytarium._engine.gpu.device import Buffer, Copy, Device, Step, groups_of, mapped
+from cytarium._engine.gpu.feed import Feed, chunk_bytes
+from cytarium._engine.gpu.search import Search, search_bytes
+from cytarium._engine.interface import TrainingCells, steps_per_cell
+
+_CHUNK_CELLS, _CHUNK_VALUES = 1 << 20, 1 << 24
+# In accumulate.wgsl: a workgroup's cells and nodes, a value's bits, and the cells in a total.
+_RUN, _WINDOW, _WHOLE_BITS, _FRACTION_BITS, _MOST_SUMMED = 4096, 1024, 19, 20, 1 << 24
+# Rows of totals in one buffer, which then fits any adapter's binding at any size of map.
+_ROWS = 256
+# How far past the codes values are summed, for a marker that has no limits.
+_UNLIMITED_REACH = 4096
+
+
+class Trainer:
+    """The buffers of one fit. The cells stay on the device if they fit the budget."""
+
+    def __init__(self, device: Device, cells: TrainingCells, nodes: int) -> None:
+        self.device, self._cells, self._nodes = device, cells, nodes
+        self._markers = markers = len(cells.weights)
+        fixed = search_bytes(nodes, markers) + 2 * (markers + 1) * nodes * 8
+        self._queue_cells = device.max_steps // steps_per_cell(nodes, markers, 0)
+        most = min(_CHUNK_CELLS, _CHUNK_VALUES // markers, self._queue_cells, cells.total)
+        capacity = device.capacity(fixed, [*3 * [4 * markers], 8], most)
+        # Smaller chunks leave more of the budget to the cells.
+        trials = (max(capacity >> halvings, min(capacity, _RUN)) for halvings in range(5))
+        fitting = next((size for size in trials if self._fits(fixed, size)), None)
+        capacity = fitting or capacity
+
+        self._search = Search(device, nodes, markers)
+        self._results = device.buffer(capacity * 8)
+        self._ranges = device.buffer(markers * 16)
+        self._rows = [(row, min(row + _ROWS, markers + 1)) for row in range(0, markers + 1, _ROWS)]
+        sizes = [(last - first) * nodes * 8 for first, last in self._rows]
+        self._totals = [device.buffer(size) for size in sizes]
+        self._downloads = [device.buffer(size, "MAP_READ|COPY_DST") for size in sizes]
+
+        self._feed = Feed(device, markers, capacity)
+        self._kept = self._keep_cells() if fitting else []
+        if not self._kept:
+            self._chunk = device.buffer(chunk_bytes(capacity, markers))
+            self._chunk_steps = self._steps(self._chunk)
+
+    def epoch(self, codes: Floats, count: int) -> NDArray[np.float64]:
+        """Return the totals of the first `count` cells by nearest code."""
+        self._search.load(codes, self._cells.weights)
+        scales = self._load_ranges(codes)
+        totals = np.zeros((self._markers + 1, self._nodes))
+        summed = queued = 0
+        for cells, steps, copies in self._work(count):
+            if summed + cells > _MOST_SUMMED:
+                totals += self._take_totals()
+                summed = queued = 0
+            elif queued + cells > self._queue_cells:
+                self.device.finish()
+                queued = 0
+            self.device.submit(self._search.job, cells, steps, before=copies)
+            summed, queued = summed + cells, queued + cells
+        totals += self._take_totals()
+        totals[:-1] /= scales[:, None] * 2**_FRACTION_BITS
+        return totals
+
+    def _fits(self, fixed: int, capacity: int) -> bool:
+        """Whether the budget holds every chunk, beside the two that stage them."""
+        chunks = 2 + -(-self._cells.total // capacity)
+        needed = fixed + capacity * 8 + chunks * chunk_bytes(capacity, self._markers)
+        return needed <= self.device.budget()
+
+    def _keep_cells(self) -> list[tuple[int, list[Step]]]:
+        """Send every cell, and return each chunk's size and steps; none if memory runs out."""
+        kept = []
+        try:
+            for upload, count in self._feed.chunks(self._cells.batches(self._cells.total)):
+                chunk = self.device.buffer(chunk_bytes(count, self._markers))
+                self.device.submit(self._search.job, count, before=[(upload, chunk, chunk.size)])
+                kept.append((count, self._steps(chunk)))
+        except MemoryError:
+            self.device.finish()
+            return []
+        return kept
+
+    def _work(self, count: int) -> Iterator[tuple[int, list[Step], list[Copy]]]:
+        if not self._kept:
+            for upload, cells in self._feed.chunks(self._cells.batches(count)):
+                size = chunk_bytes(cells, self._markers)
+                yield cells, self._chunk_steps, [(upload, self._chunk, size)]
+        for cells, steps in self._kept:
+            if count > 0:
+                yield min(cells, count), steps, []
+            count -= cells
+
+    def _steps(self, chunk: Buffer) -> list[Step]:
+        steps = self._search.nearest(chunk, self._results)
+        buffers = {
+            "job": self._search.job,
+            "cells": chunk,
+            "results": self._results,
+            "ranges": self._ranges,
+        }
+        for (first, last), totals in zip(self._rows, self._totals, strict=True):
+            groups = groups_of(_RUN, last - first, -(-self._nodes // _WINDOW))
+            bound = {**buffers, "totals": totals}
+            steps.append(self.device.step("accumulate.accumulate", bound, groups, (first, last)))
+        return steps
+
+    def _load_ranges(self, codes: Floats) -> NDArray[np.float64]:
+        """Send each marker's limits and the scale of its integers, and return the scales."""
+        largest = float(np.abs(codes).max()) or 1.0
+        reach = min(_UNLIMITED_REACH * largest, float(np.finfo(np.float32).max))
+        limits = np.nan_to_num(self._cells.limits, posinf=reach, neginf=-reach)
+        exponents = np.frexp(np.abs(limits).max(axis=1))[1].clip(min=-100)
+        scales: NDArray[np.float64] = np.ldexp(1.0, _WHOLE_BITS - exponents)
+        ranges = np.column_stack([limits, scales, np.zeros_like(scales)])
+        self.device.write(self._ranges, ranges.astype(np.float32))
+        return scales
+
+    def _take_totals(self) -> NDArray[np.int64]:
+        copies = [(a, b, a.size) for a, b in zip(self._totals, self._downloads, strict=True)]
+        self.device.submit(self._search.job, 0, after=copies, clear=self._totals)
+        totals = np.empty((self._markers + 1, self._nodes), np.uint64)
+        for (first, last), download in zip(self._rows, self._downloads, strict=True):
+            self.device.map(download, "READ")
+            totals[first:last] = mapped(download, np.uint64).reshape(last - first, -1)
+            download.unmap()
+        # The shader raised each value to make it positive.
+        totals[:-1] -= totals[-1] << np.uint64(_WHOLE_BITS + _FRACTION_BITS)
+        return totals.view(np.int64)

@@ -1,0 +1,227 @@
+"""The events of one FCS file, as columns."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+from math import log
+from pathlib import Path
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from cytarium import _core
+from cytarium._base.names import METAL, unused
+from cytarium.io.compensation import Compensation, compensated
+from cytarium.io.fcs import legacy
+from cytarium.io.fcs.channels import Channel
+from cytarium.io.fcs.header import Header, naming, read_header
+from cytarium.io.fcs.keywords import FcsError
+from cytarium.io.fcs.labels import WRITER, Coding, read_coding
+from cytarium.io.roles import role
+from cytarium.io.source import Column, Source, as_matrix
+from cytarium.transforms.columns import allocate
+
+Field: TypeAlias = tuple[int, int, int | None, float, float]
+
+AT_LIMIT = "at_limit"
+_PROBE_RUNS = 8
+# Values in a batch: of a stream, and of a legacy file, whose bits take a byte each.
+_BATCH_VALUES, _LEGACY_VALUES = 1 << 22, 1 << 18
+
+
+@dataclass(frozen=True)
+class FcsFile(Source):
+    """One data set. Its columns are its channels, then `at_limit` if that was asked for."""
+
+    header: Header = field(repr=False)
+    raw: bool
+    codings: dict[str, Coding] = field(repr=False)
+    stamp: tuple[int, int] = field(repr=False)
+
+    @classmethod
+    def open(
+        cls,
+        path: Path,
+        compensate: Compensation,
+        *,
+        raw: bool = False,
+        dataset: int | None,
+        limits: bool,
+    ) -> Self:
+        """Read the header, and decide on compensation."""
+        header = read_header(path, dataset=dataset or 0)
+        notes = list(header.notes)
+        if dataset is None and header.datasets > 1:
+            notes.append(
+                f"only the first of {header.datasets} data sets was read; `dataset=` picks another"
+            )
+        columns, codings = [], {}
+        taken = {channel.column for channel in header.channels}
+        for number, channel in enumerate(header.channels, 1):
+            with naming(path):
+                coding = None if raw else read_coding(header.keywords, number)
+            name = channel.column
+            if coding and coding.column is not None:
+                name = unused(coding.column, taken)
+                taken.add(name)
+            if (name == "sample" and not (coding and coding.labels)) or (
+                limits and name == AT_LIMIT
+            ):
+                name = unused(name, taken)
+            if coding:
+                codings[name] = coding
+            dtype = coding.dtype if coding else _dtype(channel)
+            columns.append(Column(name, dtype, channel.name, channel.marker, channel.top))
+        if limits:
+            columns.append(Column(AT_LIMIT, pl.Boolean(), AT_LIMIT))
+        opened = cls(
+            path=header.path,
+            events=header.events,
+            columns=tuple(columns),
+            keywords=header.keywords,
+            notes=tuple(notes),
+            header=header,
+            raw=raw,
+            codings=codings,
+            stamp=_stamp(header.path),
+        )
+        return compensated(opened, False if raw else compensate, lambda: header.spillover)
+
+    @property
+    def batch_events(self) -> int:
+        """The number of events to stream at a time."""
+        return min(max(_BATCH_VALUES // len(self.columns), 1024), 1 << 17)
+
+    def probe(self, names: Sequence[str], count: int) -> NDArray[np.float32]:
+        runs = 1 if self.events <= count else _PROBE_RUNS
+        length = min(count, self.events) // runs
+        starts = np.linspace(0, self.events - length, runs).astype(int).tolist()
+        return np.concatenate([as_matrix(self.read(names, start, length)) for start in starts])
+
+    def read(
+        self,
+        names: Sequence[str],
+        start: int,
+        count: int,
+        advance: Callable[[float], None] | None = None,
+    ) -> pl.DataFrame:
+        """Return the named columns of `count` events from `start` on."""
+        index = {
+            column.name: i for i, column in enumerate(self.columns[: len(self.header.channels)])
+        }
+        inputs = self.spillover.markers if self.spillover else ()
+        plain = [name for name in names if name in index and name not in inputs]
+        mixed = [name for name in names if name in inputs]
+        kinds = {name: self._storage(index[name]) for name in (*plain, *mixed)}
+        empty = {
+            kind: allocate(uses, count, kind) for kind, uses in Counter(kinds.values()).items()
+        }
+        arrays = {name: empty[kind].pop() for name, kind in kinds.items()}
+        weights = [
+            self.spillover.weights[inputs.index(n)].tolist() for n in mixed if self.spillover
+        ]
+        self._decode(
+            start,
+            [index[name] for name in plain],
+            ([index[name] for name in inputs] if mixed else [], weights),
+            list(arrays.values()),
+            scaled=not self.raw,
+            advance=advance,
+        )
+        series = []
+        for name in names:
+            values = pl.Series(
+                name, arrays[name] if name in index else self._at_limit(start, count)
+            )
+            if name in self.codings:
+                with naming(self.path):
+                    values = self.codings[name].decode(values)
+            series.append(values)
+        return pl.DataFrame(series or None, height=count)
+
+    def _storage(self, index: int) -> type[np.floating[Any]]:
+        return np.float64 if _dtype(self.header.channels[index]) == pl.Float64 else np.float32
+
+    def _at_limit(self, start: int, count: int) -> NDArray[np.bool_]:
+        """Flag events at the top of a light detector's range, or at the bottom of a scatter's."""
+        limits = {}
+        for index, channel in enumerate(self.header.channels):
+            kind = role(channel.name, channel.marker)
+            light = kind in ("signal", "scatter", "viability", "DNA")
+            mass = METAL.search(channel.name) is not None
+            if light and not mass and channel.range > 1 and not self.codings.get(channel.column):
+                floor = 0 if kind == "scatter" and channel.datatype == "I" else -np.inf
+                limits[index] = (floor, np.float64(channel.range - 1))
+        flags = np.zeros(count, np.bool_)
+        # A written file's ranges describe its values, not a detector.
+        for at in range(0, 0 if WRITER in self.keywords else count, self.batch_events):
+            part = flags[at : at + self.batch_events]
+            stored = [np.empty(len(part), self._storage(index)) for index in limits]
+            self._decode(start + at, list(limits), ([], []), stored, scaled=False)
+            for values, (floor, ceiling) in zip(stored, limits.values(), strict=True):
+                with np.errstate(invalid="ignore"):  # Signalling NaNs
+                    part |= (values <= floor) | (values >= ceiling)
+        return flags
+
+    def _decode(
+        self,
+        start: int,
+        plain: list[int],
+        compensation: tuple[list[int], list[list[float]]],
+        outputs: list[NDArray[Any]],
+        *,
+        scaled: bool,
+        advance: Callable[[float], None] | None = None,
+    ) -> None:
+        if not outputs or not len(outputs[0]):
+            return
+        if _stamp(self.path) != self.stamp:
+            raise ValueError(f"{self.path} has changed or gone since it was opened. Open it again.")
+        channels, layout = self.header.channels, self.header.layout
+        converted = legacy.is_legacy(layout, channels)
+        sizes = [8 if converted else width // 8 for width in layout.widths]
+        offsets = [0, *accumulate(sizes)]
+
+        def describe(index: int) -> Field:
+            channel = channels[index]
+            mask = channel.mask if channel.datatype == "I" and not converted else None
+            rate = channel.decades and channel.decades * log(10) / channel.range
+            factor, rate = (channel.factor, rate) if scaled else (1, 0)
+            return offsets[index], sizes[index], mask, factor, rate
+
+        fields = list(map(describe, plain)), (list(map(describe, compensation[0])), compensation[1])
+        with naming(self.path):
+            if not converted:
+                where = (self.path, layout.start + start * offsets[-1])
+                shape = (offsets[-1], layout.big_endian)
+                try:
+                    _core.events.decode(where, shape, *fields, outputs, advance)
+                except ValueError as error:
+                    raise FcsError(str(error)) from None
+                return
+            count = len(outputs[0])
+            step = max(_LEGACY_VALUES // len(channels), 1) if all(layout.widths) else count
+            for at in range(0, count, step):
+                parts = [out[at : at + step] for out in outputs]
+                rows = legacy.stored_values(self.path, layout, channels, start + at, len(parts[0]))
+                content = rows.astype("<f8").view(np.uint8).ravel()
+                _core.events.decode(content, (offsets[-1], False), *fields, parts, advance)
+
+
+def _dtype(channel: Channel) -> pl.DataType:
+    """Float32, unless that would round the stored values."""
+    if channel.datatype == "A":
+        wide = channel.range > 1 << 24
+    else:
+        wide = channel.datatype == "D" or (channel.datatype == "I" and channel.mask >= 1 << 24)
+    return pl.Float64() if wide else pl.Float32()
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    if not path.is_file():
+        return (-1, -1)
+    status = path.stat()
+    return status.st_size, int(status.st_mtime)

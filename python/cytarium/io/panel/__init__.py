@@ -1,0 +1,1 @@
+"""The panel, and inferring one from what files say and hold."""

@@ -1,0 +1,1 @@
+"""Tables: Parquet and CSV files with a row per cell, and the sample sheet."""

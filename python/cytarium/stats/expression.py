@@ -1,0 +1,100 @@
+"""Exact marker medians of groups of cells, in bounded memory."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+import polars as pl
+
+from cytarium._base.cells import Frame, Markers, marker_names, schema_of
+from cytarium._base.checks import listing, whole
+from cytarium._base.groups import Doubles, Groups, distinct, joined
+from cytarium._base.runtime import threads
+from cytarium._core import summary
+from cytarium.stats.populations import Table, require_room
+
+# Values held at one time: 256 MB. Groups that do not fit take further passes over the cells.
+_BUDGET = 1 << 26
+_REUSED = 1 << 24
+
+
+def medians(data: Frame, markers: Markers, *, by: str | Iterable[str]) -> pl.DataFrame:
+    """Return `count` and each marker's median for each group of cells that occurs.
+
+    `by` names one column or several: `"cluster"`, `"sample"`, or `["sample", "cluster"]`.
+    Unassigned cells (null) are a group. Medians are exact, of the values as float32.
+    A lazy frame is read two to four times, so write a costly one to Parquet first.
+    """
+    schema_of(data)
+    names = marker_names(data, markers)
+    if not (keys := distinct(by)):
+        raise ValueError("`by` must name at least one column.")
+    groups = Groups(data, keys)
+    found = _search(data, names, groups)
+    return joined(*groups.keys, pl.Series("count", groups.sizes), *map(pl.Series, names, found))
+
+
+def median_rows(data: Frame, markers: Sequence[str], groups: Groups, counts: str | None) -> Doubles:
+    """Return markers x groups: the medians of cells or, with `counts`, those that a table holds."""
+    if counts is None:
+        return _search(data, markers, groups)
+    names = groups.keys.columns
+    table = data.lazy().select(pl.selectors.by_name(distinct(names, markers))).collect()
+    if len(table) > len(groups):
+        raise ValueError(
+            f"The table has more than one row for some {listing(names)}, and medians cannot be "
+            f"merged. Make it with `medians(cells, markers, by={names})`."
+        )
+    rows = np.empty((len(markers), len(groups)))
+    rows[:, groups.index(table)] = [table.get_column(m).cast(pl.Float64) for m in markers]
+    return np.where(np.isfinite(rows), rows, np.nan)
+
+
+class SampleMedians(NamedTuple):
+    """Medians as populations x markers x samples, NaN where a sample has too few cells."""
+
+    table: Table
+    markers: tuple[str, ...]
+    values: Doubles
+
+    @classmethod
+    def of(
+        cls,
+        data: Frame,
+        population: str,
+        markers: Markers,
+        sample: str,
+        describing: Sequence[str],
+        min_cells: int,
+        counts: str | None,
+    ) -> Self:
+        schema_of(data)
+        names, least = marker_names(data, markers), whole("min_cells", min_cells, 1)
+        table = Table.of(data, [population], sample, describing, counts)
+        require_room(table.counts.size * len(names), f"{population!r} and {sample!r}")
+        values = np.full((*table.counts.shape, len(names)), np.nan)
+        values[table.places] = median_rows(data, names, table.groups, counts).T
+        values[table.counts < least] = np.nan
+        return cls(table, names, values.transpose(0, 2, 1))
+
+
+def _search(data: Frame, markers: Sequence[str], groups: Groups) -> Doubles:
+    require_room(len(groups) * len(markers), listing(groups.keys.columns))
+    if not len(groups):
+        return np.empty((len(markers), 0))
+    # A stream is long and seldom fits, and its buffers take memory too.
+    index, step, budget = None, len(markers), min(_BUDGET, _REUSED)
+    if isinstance(data, pl.DataFrame):
+        # Reading again is free here, and a few markers at a time reuse the same memory.
+        index, step = groups.index(data), threads() * max(_REUSED // threads() // len(data), 1)
+        budget = _BUDGET
+    found = []
+    for start in range(0, len(markers), step):
+        some = markers[start : start + step]
+        search = summary.Medians(groups.sizes.astype(np.uint32), len(some), budget)
+        result = None
+        while result is None:
+            groups.feed(data, some, search.add, "Finding medians", index)
+            result = search.end_pass()
+        found.append(result)
+    return np.concatenate(found).reshape(len(markers), len(groups))

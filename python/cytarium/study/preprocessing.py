@@ -1,0 +1,135 @@
+"""From a file's events to the cells that models see: filtered, then transformed."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, Self
+
+import polars as pl
+
+from cytarium._base.names import fold, match_names, unused
+from cytarium._base.spreadsheets import TableLike
+from cytarium.io import Cohort, Member, Panel, condition, open_cohort
+from cytarium.io.fcs.events import AT_LIMIT
+from cytarium.io.panel.infer import complete_panel
+from cytarium.io.panel.model import Entry
+from cytarium.io.paths import FCS_SUFFIXES, PARQUET_SUFFIXES, TEXT_SUFFIXES, Paths, find_files
+from cytarium.io.read import PanelLike
+from cytarium.study.folder import among, is_result
+from cytarium.transforms import Arcsinh
+
+
+def open_files(
+    paths: Paths,
+    samples: TableLike | None,
+    panel: PanelLike | None,
+    keep: Sequence[str],
+    table: TableLike | None = None,
+    **options: Any,
+) -> tuple[Cohort, Panel]:
+    """Open a cohort, with its events at the detectors' limits flagged if a condition asks."""
+    flag = any(fold(AT_LIMIT) in fold(text) for text in keep)
+    files = find_cells(paths, [table])
+    return open_cohort(files, samples=samples, panel=panel, flag_limits=flag, **options)
+
+
+def find_cells(paths: Paths, tables: Sequence[object] = ()) -> list[Path]:
+    """Return the files of cells. A folder may also hold `tables` and a run's results."""
+    kinds = FCS_SUFFIXES, PARQUET_SUFFIXES, TEXT_SUFFIXES
+    return find_files(paths, *kinds, skip=lambda file: is_result(file) or among(file, tables))
+
+
+def without_design(panel: Panel, design: Iterable[str | None]) -> Panel:
+    """Keep columns that describe the samples, such as a dose, out of an inferred panel."""
+    names = {fold(name) for name in design if name is not None}
+    changes: Any = {"use": "none", "transform": None, "reason": "describes the samples"}
+    entries = (replace(e, **changes) if fold(e.marker) in names else e for e in panel.entries)
+    return replace(panel, entries=tuple(entries))
+
+
+def quick_panel(
+    panel: Panel, cohort: Cohort, markers: Sequence[str] | None, cofactor: float | None
+) -> Panel:
+    """Make `markers` the only lineage markers, and give every marker in use `cofactor`."""
+    if markers is not None:
+        numeric = [name for name, kind in cohort.schema.items() if kind.is_numeric()]
+        wanted = [markers] if isinstance(markers, str) else markers
+        chosen = list(match_names(wanted, numeric, "`markers`").values())
+        known = {entry.marker: entry for entry in panel.entries}
+        for name in chosen:
+            entry = known.get(
+                name, Entry(cohort.files[0].columns[name].channel, name, "none", None)
+            )
+            undecided = entry.use == "none" and not entry.transform
+            known[name] = replace(
+                entry, use="lineage", transform="open" if undecided else entry.transform
+            )
+        entries = (
+            replace(e, use="functional") if e.use == "lineage" and e.marker not in chosen else e
+            for e in known.values()
+        )
+        panel = replace(panel, entries=tuple(entries))
+    if cofactor is not None:
+        changes: Any = {"transform": Arcsinh(cofactor), "reason": "as asked"}
+        entries = (e if e.use == "none" else replace(e, **changes) for e in panel.entries)
+        panel = replace(panel, entries=tuple(entries))
+    return panel if markers is None and cofactor is None else complete_panel(panel, cohort, [])
+
+
+@contextmanager
+def blaming(files: Sequence[Member]) -> Iterator[None]:
+    """Put the name of the file into an error about its cells."""
+    try:
+        yield
+    except (ValueError, pl.exceptions.PolarsError) as error:
+        # Polars appends the expression in which one of our functions raised.
+        cause = str(error).partition("\n\nThis error occurred")[0]
+        if any(str(file.path) in cause for file in files):
+            raise ValueError(cause) from error
+        where = f"{files[0].path}{f' or {len(files) - 1} more files' * (len(files) > 1)}"
+        raise ValueError(f"Cannot use {where}. {cause}") from error
+
+
+@dataclass(frozen=True)
+class Intake:
+    """A panel and conditions, bound to one cohort's columns."""
+
+    panel: Panel
+    conditions: Mapping[str, pl.Expr]
+    owned: Collection[str]
+    """The columns that the results may have."""
+    renamed: Mapping[str, str]
+    """The new names of input columns that results would otherwise replace."""
+
+    @classmethod
+    def of(cls, cohort: Cohort, panel: Panel, keep: Sequence[str], owned: Collection[str]) -> Self:
+        """Parse the conditions, and make way for the `owned` columns."""
+        taken = set(cohort.schema)
+        renamed = {name: unused(f"input_{name}", taken) for name in cohort.schema if name in owned}
+        return cls(panel, {text: condition(text, cohort) for text in keep}, owned, renamed)
+
+    @property
+    def markers(self) -> list[str]:
+        """The lineage markers, then the functional ones."""
+        return [*self.panel.lineage, *self.panel.functional]
+
+    def cells(self, events: pl.LazyFrame) -> pl.LazyFrame:
+        """Return the events that meet every condition, transformed."""
+        kept = events.filter(*self.conditions.values()) if self.conditions else events
+        return self.panel.apply(kept).rename(dict(self.renamed))
+
+    def removed(self, events: pl.LazyFrame) -> pl.DataFrame:
+        """Count, for each sample, the events that each condition removes of those still left."""
+        met = list(accumulate(self.conditions.values(), pl.Expr.and_))
+        left = (test.sum().alias(str(step)) for step, test in enumerate(met, 1))
+        counts = events.group_by("sample").agg(pl.len().alias("0"), *left)
+        rows = [
+            (sample, text, before, before - after)
+            for sample, *numbers in counts.collect(engine="streaming").sort("sample").rows()
+            for text, before, after in zip(self.conditions, numbers, numbers[1:], strict=False)
+        ]
+        schema = {"sample": pl.String, "keep": pl.String, "events": pl.Int64, "removed": pl.Int64}
+        percent = (100 * pl.col("removed") / pl.col("events")).fill_nan(None)
+        return pl.DataFrame(rows, schema, orient="row").with_columns(percent=percent)

@@ -1,0 +1,179 @@
+"""Which pictures a report has, and what each is drawn from."""
+
+import gc
+import io
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from cytarium import quality
+from cytarium._base.sampling import choose
+from cytarium.study.report.contents import Subject
+
+# The page scales a wide picture down, so that needs fewer dots to the inch.
+_DPI, _LEAST_DPI, _PAGE_PIXELS = 150, 100, 1500
+# With more than these, a picture shows the first ones, or is left out.
+_MOST_MARKERS, _MOST_SAMPLES, _MOST_POPULATIONS, _LEADING_MARKERS = 64, 48, 48, 3
+_RELIABILITY_CELLS = 100_000
+_SPECKLED = ("embedding", "markers", "significance", "densities", "cell_types")
+_XY = ("embed_x", "embed_y")
+
+
+class Image(NamedTuple):
+    content: bytes
+    kind: str
+    width: int
+    """In CSS pixels."""
+    height: int
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A call of a function of `cytarium.plot`, which another process can make."""
+
+    name: str
+    function: str
+    operands: tuple[Any, ...]
+    options: dict[str, Any]
+
+    def draw(self) -> Image:
+        image = self._drawn()
+        # A figure refers to itself, so its large arrays would wait for a later collection.
+        gc.collect(1)
+        return image
+
+    def _drawn(self) -> Image:
+        from matplotlib.backends.backend_agg import FigureCanvasAgg
+        from PIL.Image import fromarray
+
+        with warnings.catch_warnings():
+            # A letter that the font lacks is drawn as a box; the page has it right.
+            warnings.simplefilter("ignore")
+            function = getattr(import_module("cytarium.plot"), self.function)
+            figure, file = function(*self.operands, **self.options), io.BytesIO()
+            width, height = figure.get_size_inches()
+            figure.set_dpi(min(_DPI, max(_PAGE_PIXELS / width, _LEAST_DPI)))
+            # `savefig` would draw everything twice.
+            (canvas := FigureCanvasAgg(figure)).draw()
+        pixels = fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+        # A picture of many cells is much smaller as JPEG, and quicker to write.
+        kind = "jpeg" if self.function in _SPECKLED and self.name != "main" else "png"
+        pixels.save(file, kind, compress_level=3, quality=88, subsampling=0)
+        return Image(file.getvalue(), kind, round(100 * width), round(100 * height))
+
+
+def _picture(name: str, function: str, *operands: Any, **options: Any) -> Picture:
+    return Picture(name, function, operands, options)
+
+
+def _columns(cells: Any, *names: str) -> Any:
+    return cells.select(pl.selectors.by_name(dict.fromkeys(names)))
+
+
+def _named_clusters(subject: Subject) -> pl.Expr:
+    """Give `cluster` its names, as an Enum in which each keeps its number, and so its colour."""
+    names = dict(subject.tables["clusters"]["cluster", "cluster_name"].rows())
+    every = [names.get(number, f"({number})") for number in range(max(names) + 1)]
+    return pl.col("cluster").replace_strict(names, return_dtype=pl.Enum(every))
+
+
+def pictures(subject: Subject) -> list[Picture]:
+    """Return every picture of the report."""
+    found = [*_of_map(subject), *_of_gates(subject)]
+    for population in subject.populations if subject.comparison else []:
+        found += _of_differences(subject, population)
+    return found
+
+
+def _of_map(subject: Subject) -> Iterator[Picture]:
+    shown, panel, tables = subject.shown, subject.study.panel, subject.tables
+    markers = [*panel.lineage, *panel.functional][:_MOST_MARKERS]
+    for name, some in {"lineage": panel.lineage, "functional": panel.functional}.items():
+        if some := some[:_MOST_MARKERS]:
+            yield _picture(name, "markers", _columns(shown, *_XY, *some), some, contours=False)
+    if 1 < (samples := len(tables["sample_quality"])) <= _MOST_SAMPLES:
+        yield _picture("samples", "densities", _columns(shown, *_XY, "sample"))
+    if 1 < samples <= 10_000:
+        centres = tables["sample_quality"].filter(pl.col("count") > 0)
+        yield _picture("sample_medians", "heatmap", centres, "sample", markers, counts="count")
+    yield _picture("main", "embedding", _columns(subject.cells, *_XY, subject.color), subject.color)
+    if subject.color != "cluster":
+        yield _picture("clusters", "embedding", _columns(shown, *_XY, "cluster"), "cluster")
+    if subject.labels and subject.labels != subject.color:
+        yield _picture("labels", "embedding", _columns(shown, *_XY, subject.labels), subject.labels)
+    mapped = list(subject.study.som.markers)
+    clusters = tables["clusters"].with_columns(_named_clusters(subject))
+    yield _picture("heatmap", "heatmap", clusters, "cluster", mapped, counts="count")
+
+    drawn = shown[choose(len(shown), _RELIABILITY_CELLS, 0)]
+    scores = {
+        column: quality.neighborhoods(drawn, column, coordinates=_XY, cells=2000)
+        for column in [*filter(None, [subject.labels]), *subject.populations]
+        if drawn[column].count() > 1
+    }
+    if scores:
+        yield _picture("reliability", "reliability", scores)
+
+
+def _of_gates(subject: Subject) -> Iterator[Picture]:
+    if not (gates := subject.study.gates):
+        return
+    shown, tables = subject.shown, subject.tables
+    yield _picture("tree", "gating_tree", gates, _columns(shown, "sample", *gates.markers))
+    typed = _columns(shown, *_XY, "cell_type", "cell_type_probability")
+    yield _picture("uncertainty", "cell_types", typed)
+    types = tables["cell_types"]
+    yield _picture("type_heatmap", "heatmap", types, "cell_type", gates.markers, counts="count")
+    if len(tables["sample_quality"]) <= 4 * _MOST_SAMPLES:
+        shares = _columns(
+            tables["cell_type_abundance"],
+            "sample",
+            "cell_type",
+            "count",
+            "percent",
+            "lower",
+            "upper",
+        )
+        yield _picture("proportions", "proportions", shares)
+    if gates.by is not None and len(tables["cuts"]):
+        yield _picture("sample_cuts", "sample_cuts", gates)
+
+
+def _of_differences(subject: Subject, population: str) -> Iterator[Picture]:
+    assert subject.comparison is not None
+    group, levels, pair, _ = vars(subject.comparison).values()
+    kinds = ("abundance", "medians", "tests", "marker_tests")
+    tables = [subject.tables[f"{population}_{kind}"] for kind in kinds]
+    cells = _columns(subject.shown, *_XY, population)
+    if population == "cluster":
+        named = _named_clusters(subject)
+        tables = [table.with_columns(named).drop("cluster_name") for table in tables]
+        cells = cells.with_columns(named)
+    shares, centres, tests, marker_tests = tables
+    options = {"group": group, "levels": levels, "pair": pair, "counts": "count"}
+
+    def strongest(results: pl.DataFrame) -> dict[str, Any]:
+        order = results.sort("p_value", nulls_last=True, maintain_order=True)[population]
+        some = order.drop_nulls().unique(maintain_order=True).head(_MOST_POPULATIONS)
+        return {"populations": some.to_list()} if order.n_unique() > _MOST_POPULATIONS else {}
+
+    yield _picture(f"{population}_changes", "differences", marker_tests)
+    yield _picture(f"{population}_significance", "significance", cells, tests)
+    if population != subject.populations[0]:
+        return
+    options |= strongest(tests)
+    yield _picture("abundance", "abundance", shares, population, tests=tests, **options)
+    leading = [*dict.fromkeys(f.marker for f in subject.findings(population, of_markers=True))]
+    if leading:
+        options |= strongest(marker_tests) | {"tests": marker_tests}
+        yield _picture("lead", "medians", centres, population, leading[:1], **options)
+    if others := leading[1 : 1 + _LEADING_MARKERS]:
+        yield _picture("other_markers", "medians", centres, population, others, **options)
+    groups = _columns(subject.shown, *_XY, group)
+    if set(levels) <= set(groups[group].unique().cast(pl.String)):
+        yield _picture("groups", "densities", groups, group, levels=levels)

@@ -1,0 +1,70 @@
+"""Drawing a report's pictures, which is most of a small run's time, on several cores."""
+
+import pickle
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from cytarium._base.interpreter import Interpreter
+from cytarium._base.progress import progress
+from cytarium._base.runtime import threads
+from cytarium.study.folder import PICTURE, REPORT
+from cytarium.study.log import Log
+from cytarium.study.report.contents import Subject
+from cytarium.study.report.page import render
+from cytarium.study.report.pictures import Image, Picture, pictures
+
+_MOST_PROCESSES = 3
+
+
+class Studio(ExitStack):
+    """Other processes, which load matplotlib while the run fits and labels, and then draw."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._feeders = self.enter_context(ThreadPoolExecutor(_MOST_PROCESSES))
+        self._processes: list[Interpreter] = []
+        with suppress(OSError):
+            for _ in range(min(threads() - 1, _MOST_PROCESSES)):
+                self._processes.append(Interpreter("cytarium.plot", "cytarium.study.report.writer"))
+                self.callback(self._processes[-1].close)
+
+    def write(self, subject: Subject, folder: Path, command: str, log: Log) -> None:
+        """Write the main picture and the report."""
+        images = self._draw(pictures(subject), log)
+        (folder / PICTURE).write_bytes(images["main"].content)
+        page = render(subject, images, command, log)
+        (folder / REPORT).write_text(page, "utf-8", "xmlcharrefreplace")
+
+    def _draw(self, wanted: Sequence[Picture], log: Log) -> dict[str, Image]:
+        waiting, images = deque(wanted), dict[str, Image]()
+
+        def feed(process: Interpreter) -> None:
+            # What fails is drawn again at the end, where its error can be shown.
+            with suppress(Exception):
+                while True:
+                    picture = waiting.pop()
+                    images[picture.name] = pickle.loads(process.call(pickle.dumps(picture.draw)))
+
+        feeding = [self._feeders.submit(feed, process) for process in self._processes]
+        with progress("Drawing pictures", len(wanted)) as advance:
+            while True:
+                try:
+                    picture = waiting.popleft()
+                except IndexError:
+                    break
+                with suppress(ValueError):
+                    images[picture.name] = picture.draw()
+                advance(1 + len(feeding))
+        for future in feeding:
+            future.result()
+        for picture in wanted:
+            try:
+                images[picture.name] = images.get(picture.name) or picture.draw()
+            except ValueError as error:
+                if picture.name == "main":
+                    raise
+                log.note(f"The report lacks its picture {picture.name!r}. {error}")
+        return images
