@@ -137,7 +137,8 @@ fn transform(
     let (inputs, outputs) = (columns(&inputs)?, slices(&mut outputs)?);
     let jobs = kernels::Jobs::new(&transforms, &inputs, outputs).map_err(to_python)?;
     if inputs.cells() * inputs.markers() <= SHORT {
-        py.detach(|| jobs.run_here());
+        let control = runtime::control(py)?;
+        py.detach(|| jobs.run_here(&control));
         return Ok(());
     }
     runtime::run(py, |control| jobs.run(control))

@@ -1,10 +1,10 @@
-//! The thread pool, the GIL and Ctrl-C.
+//! The thread pool, the instruction set, the GIL and Ctrl-C.
 
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use cytarium_core::Control;
+use cytarium_core::{Control, simd};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -64,6 +64,16 @@ pub fn threads(py: Python<'_>) -> PyResult<usize> {
     Ok(pool(py)?.current_num_threads())
 }
 
+/// A control on the instruction set that `CYTARIUM_SIMD` names, or else on the best one.
+///
+/// Python changes the environment under the GIL, so it is read under the GIL.
+pub fn control(_: Python<'_>) -> PyResult<Control> {
+    match std::env::var("CYTARIUM_SIMD") {
+        Ok(name) if !name.is_empty() => simd::named(&name).map(Control::new).map_err(to_python),
+        _ => Ok(Control::default()),
+    }
+}
+
 /// Runs `kernel` on the pool without the GIL. Ctrl-C stops it through its [`Control`].
 pub fn run<T: Send>(
     py: Python<'_>,
@@ -79,7 +89,7 @@ pub fn run_reporting<T: Send>(
     kernel: impl FnOnce(&Control) -> cytarium_core::Result<T> + Send,
 ) -> PyResult<T> {
     let pool = pool(py)?;
-    let control = &Control::default();
+    let control = &control(py)?;
     let poll = |py: Python<'_>| {
         if let Some(advance) = advance {
             advance.call1(py, (control.take_progress(),))?;

@@ -2,6 +2,7 @@
 //!
 //! Kernels run on the current rayon pool. They split work into fixed pieces, merge the pieces in
 //! order and key random streams by piece, so their results have the same bits at any thread count.
+//! They take their instruction set from the [`Control`] that they are given.
 
 mod columns;
 mod control;
@@ -15,6 +16,8 @@ pub mod simd;
 pub mod som;
 pub mod staging;
 pub mod summary;
+#[cfg(test)]
+mod testing;
 
 pub use columns::Columns;
 pub use control::Control;

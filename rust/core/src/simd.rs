@@ -7,6 +7,8 @@ use std::f32::consts::{LN_2, LOG2_E, SQRT_2};
 
 use fearless_simd::{Level, f32x16, prelude::*};
 
+use crate::{Error, Result};
+
 /// Lanes of the widest vector. Narrower machines run it as two or four registers.
 pub const WIDE: usize = 16;
 
@@ -35,6 +37,20 @@ pub fn levels() -> Vec<(&'static str, Level)> {
     #[cfg(not(any(target_arch = "x86", target_arch = "x86_64")))]
     let found = [Some(("baseline", best))];
     found.into_iter().flatten().collect()
+}
+
+/// The one of [`levels`] that is called `name`.
+///
+/// # Errors
+/// [`Error::Invalid`] if this machine runs none of that name.
+pub fn named(name: &str) -> Result<Level> {
+    let (names, levels): (Vec<_>, Vec<_>) = levels().into_iter().unzip();
+    let found = names.iter().position(|known| *known == name);
+    found.map(|at| levels[at]).ok_or_else(|| {
+        Error::Invalid(format!(
+            "`CYTARIUM_SIMD` must be one of {names:?} on this machine, not {name:?}."
+        ))
+    })
 }
 
 /// `exp(x)` to a relative error of `3e-7 + 1e-7 |x|`, for `x` up to 80. Below -80 it gives `exp(-80)`.
@@ -77,6 +93,25 @@ mod tests {
     fn exp_and_ln<S: Simd>(simd: S, power: f32) -> (f32, f32) {
         let exp = exp(simd, S::f32s::splat(simd, power));
         (exp.as_slice()[0], ln(simd, exp).as_slice()[0])
+    }
+
+    #[inline(always)]
+    fn lanes<S: Simd>(_: S) -> usize {
+        S::f32s::LEN
+    }
+
+    #[test]
+    fn a_name_chooses_the_vectors_that_run() {
+        for (name, _) in levels() {
+            let want = match name {
+                "avx512" => 16,
+                "avx2" => 8,
+                _ => 4,
+            };
+            let control = crate::Control::new(named(name).unwrap());
+            assert_eq!(dispatch!(control.level(), simd => lanes(simd)), want);
+        }
+        assert!(named("avx3").unwrap_err().to_string().contains("baseline"));
     }
 
     #[test]

@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 
-use fearless_simd::{Level, Simd, dispatch};
+use fearless_simd::{Simd, dispatch};
 use rayon::prelude::*;
 
 use super::mix::{Row, TILE, combine, widen};
@@ -99,7 +99,7 @@ impl Decoder {
                 && self.weights.iter().all(|row| row.len() == self.mixed.len()),
             "the fields do not fit the events"
         );
-        let level = Level::new();
+        let level = control.level();
         let block = (BLOCK_BYTES / self.stride).next_multiple_of(TILE).max(TILE);
         by_piece(outputs.into_iter().map(Output::pieces))
             .into_par_iter()
@@ -274,51 +274,4 @@ fn unread(error: std::io::Error) -> Error {
         std::io::ErrorKind::UnexpectedEof => "it was cut short while it was being read".into(),
         _ => error.to_string(),
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::simd::levels;
-
-    #[test]
-    fn every_instruction_set_decodes_and_compensates_alike() {
-        const CHANNELS: usize = 11;
-        const EVENTS: usize = 301;
-        let value = |event: usize, channel: usize| (event * 37 + channel * 1000) as f32 - 500.25;
-        let field = |channel: usize| Field {
-            offset: 4 * channel,
-            storage: Storage::Single,
-            scaling: Scaling::Linear { factor: 1.0 },
-        };
-        for big_endian in [false, true] {
-            let encode = if big_endian {
-                f32::to_be_bytes
-            } else {
-                f32::to_le_bytes
-            };
-            let mut bytes: Vec<u8> = (0..EVENTS * CHANNELS)
-                .flat_map(|at| encode(value(at / CHANNELS, at % CHANNELS)))
-                .collect();
-            bytes.resize(bytes.len() + spare_bytes(4 * CHANNELS), 0);
-            let decoder = Decoder {
-                stride: 4 * CHANNELS,
-                big_endian,
-                plain: (0..9).map(field).collect(),
-                mixed: vec![field(10), field(9)],
-                weights: vec![vec![1.0, -0.25]],
-            };
-            for (name, level) in levels() {
-                let mut columns = vec![[0.0; EVENTS]; 10];
-                let mut outputs: Vec<_> = columns.iter_mut().map(|c| Output::Single(c)).collect();
-                dispatch!(level, simd => decoder.block(simd, &bytes, 0, EVENTS, &mut outputs));
-                for event in 0..EVENTS {
-                    let mut expected: Vec<_> = (0..9).map(|c| value(event, c)).collect();
-                    expected.push(value(event, 10) - 0.25 * value(event, 9));
-                    let got: Vec<_> = columns.iter().map(|column| column[event]).collect();
-                    assert_eq!(got, expected, "{name}, event {event}");
-                }
-            }
-        }
-    }
 }

@@ -1,7 +1,7 @@
 //! Compensation: each output is a weighted sum of the inputs, summed in `f64` because the terms
 //! of a dim channel beside a bright one nearly cancel.
 
-use fearless_simd::{Level, Simd, dispatch, f64x8, prelude::*};
+use fearless_simd::{Simd, dispatch, f64x8, prelude::*};
 use ndarray::{ArrayView2, s};
 use rayon::prelude::*;
 
@@ -57,7 +57,7 @@ pub fn mix(
         "the matrix does not fit the columns"
     );
     let weights: Vec<Vec<f64>> = weights.outer_iter().map(|row| row.to_vec()).collect();
-    let level = Level::new();
+    let level = control.level();
     by_piece(outputs.into_iter().map(|out| out.chunks_mut(PIECE)))
         .into_par_iter()
         .enumerate()

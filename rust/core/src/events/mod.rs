@@ -2,6 +2,8 @@
 
 mod decode;
 mod mix;
+#[cfg(test)]
+mod tests;
 mod transform;
 mod transpose;
 

@@ -66,10 +66,10 @@ impl Transform {
         })
     }
 
-    fn apply(&self, values: ArrayView1<'_, f32>, out: &mut [f32]) {
+    fn apply(&self, level: Level, values: ArrayView1<'_, f32>, out: &mut [f32]) {
         let values = values.as_standard_layout();
         let values = values.as_slice().unwrap_or_default();
-        dispatch!(Level::new(), _ => self.piece(values, out));
+        dispatch!(level, _ => self.piece(values, out));
     }
 
     #[inline(always)]
@@ -126,15 +126,15 @@ impl<'a> Jobs<'a> {
         self.0
             .into_par_iter()
             .try_for_each(|(transform, values, out)| {
-                transform.apply(values, out);
+                transform.apply(control.level(), values, out);
                 control.check()
             })
     }
 
     /// Does the work on this thread.
-    pub fn run_here(self) {
+    pub fn run_here(self, control: &Control) {
         for (transform, values, out) in self.0 {
-            transform.apply(values, out);
+            transform.apply(control.level(), values, out);
         }
     }
 }
@@ -177,39 +177,4 @@ fn asinh(x: f32) -> f32 {
     let series = z * (2.0 / 3.0 + z * (2.0 / 5.0 + z * (2.0 / 7.0 + z * (2.0 / 9.0))));
     let log = (k + i32::from(huge)) as f32 * LN_2 + (s * series + 2.0 * s);
     if size < f32::INFINITY { log } else { size }.copysign(x)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::simd::levels;
-
-    #[test]
-    fn every_instruction_set_gives_the_same_accurate_bits() {
-        // Steps through every exponent, with both signs and some NaNs, and leaves a tail.
-        let values: Vec<f32> = (0..=u32::MAX).step_by(99_991).map(f32::from_bits).collect();
-        let run = |transform: &Transform, level: Level| {
-            let mut out = vec![0.0_f32; values.len()];
-            dispatch!(level, _ => transform.piece(&values, &mut out));
-            out
-        };
-        let plain = Transform::arcsinh(150.0).unwrap();
-        let curve = Transform::curve(150.0, 0.1, 2.0, &[0.0, 0.3, 0.5, 0.6]).unwrap();
-        for (name, level) in levels() {
-            for (&x, got) in values.iter().zip(run(&plain, level)) {
-                let exact = (f64::from(x) / 150.0).asinh();
-                let near = (f64::from(got) - exact).abs() <= 5e-7 * exact.abs() + 1e-37;
-                assert!(near || (x.is_nan() && got.is_nan()), "{name}: {x}");
-            }
-            for transform in [&plain, &curve] {
-                let pairs = run(transform, level).into_iter();
-                for (a, b) in pairs.zip(run(transform, Level::baseline())) {
-                    assert!(
-                        a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan()),
-                        "{name}"
-                    );
-                }
-            }
-        }
-    }
 }

@@ -3,7 +3,7 @@
 //! Each point sums its own forces in a fixed order, so neither the threads nor the instruction
 //! set change a bit of the result.
 
-use fearless_simd::{Level, dispatch, f32x16, prelude::*};
+use fearless_simd::{dispatch, f32x16, prelude::*};
 use ndarray::ArrayViewMut2;
 use rayon::prelude::*;
 
@@ -49,7 +49,7 @@ fn descend<const D: usize>(
     phases: &[Phase],
     control: &Control,
 ) -> Result<()> {
-    let (points, level) = (positions.nrows(), Level::new());
+    let (points, level) = (positions.nrows(), control.level());
     let mut places: Vec<[f32; D]> = (0..points)
         .map(|point| std::array::from_fn(|axis| positions[(point, axis)]))
         .collect();

@@ -114,7 +114,7 @@ impl Medians {
             for (chunk, sorted) in chunks.iter().enumerate() {
                 control.check()?;
                 let count = sorted.places.len();
-                dispatch!(Level::new(), _ => {
+                dispatch!(control.level(), _ => {
                     cells.read(index, chunk * CHUNK, &mut values[..count])?;
                     // The remainder spares a check of bounds, and the loop after it vectorizes.
                     for (out, &at) in keys.iter_mut().zip(&sorted.places) {
@@ -127,7 +127,7 @@ impl Medians {
                 })?;
                 let mut rest = &keys[..count];
                 for &(group, count) in &sorted.runs {
-                    marker.add(group, &rest[..count], sizes[group])?;
+                    marker.add(control.level(), group, &rest[..count], sizes[group])?;
                     rest = &rest[count..];
                 }
             }
@@ -157,7 +157,7 @@ impl Medians {
 }
 
 impl Marker {
-    fn add(&mut self, group: usize, keys: &[u32], size: u32) -> Result<()> {
+    fn add(&mut self, level: Level, group: usize, keys: &[u32], size: u32) -> Result<()> {
         let search = &mut self.searches[group];
         let awaited = search.awaited.checked_sub(keys.len() as u32);
         search.awaited = awaited.ok_or_else(changed)?;
@@ -181,7 +181,7 @@ impl Marker {
             if matches!(search.store, Store::Kept(_)) {
                 self.room += charge;
             }
-            search.close(size.is_multiple_of(2))?;
+            search.close(level, size.is_multiple_of(2))?;
         }
         Ok(())
     }
@@ -220,11 +220,11 @@ impl Search {
     }
 
     /// Finds the median, or narrows the search for the next pass.
-    fn close(&mut self, even: bool) -> Result<()> {
+    fn close(&mut self, level: Level, even: bool) -> Result<()> {
         let (lower, upper) = match std::mem::replace(&mut self.store, Store::Unopened) {
             Store::Kept(kept) if kept.len() != self.inside as usize => return Err(changed()),
             Store::Kept(mut kept) => {
-                let rank = shortlist(&mut kept, self.rank as usize);
+                let rank = shortlist(level, &mut kept, self.rank as usize);
                 let (_, &mut lower, higher) = kept.select_nth_unstable(rank);
                 (lower, higher.iter().copied().fold(self.above, u32::min))
             }
@@ -311,7 +311,7 @@ impl Sorted {
 /// Drops the keys that are plainly below `rank` or above the next, and returns the new `rank`.
 ///
 /// This is Floyd and Rivest's step: a sample gives two bounds, and a count checks them.
-fn shortlist(keys: &mut Vec<u32>, rank: usize) -> usize {
+fn shortlist(level: Level, keys: &mut Vec<u32>, rank: usize) -> usize {
     if keys.len() < 256 {
         return rank;
     }
@@ -325,7 +325,7 @@ fn shortlist(keys: &mut Vec<u32>, rank: usize) -> usize {
     let count = |(below, upto): (u32, u32), &key: &u32| {
         (below + u32::from(key < low), upto + u32::from(key <= high))
     };
-    let (below, upto) = dispatch!(Level::new(), _ => keys.iter().fold((0, 0), count));
+    let (below, upto) = dispatch!(level, _ => keys.iter().fold((0, 0), count));
     if rank < below as usize || rank + 1 >= upto as usize {
         return rank;
     }
