@@ -1,4 +1,6 @@
 import os
+import signal
+import sys
 from pathlib import Path
 
 import polars as pl
@@ -12,6 +14,26 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 os.environ.setdefault("MPLBACKEND", "Agg")
+# A process started in the background ignores Ctrl-C, and so would the tests and their children.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def forbid_skip(report):
+    """Turn a skip into a failure under CI. On Linux, every test can run."""
+    if report.skipped and os.environ.get("CI") and sys.platform == "linux":
+        report.outcome = "failed"
+        report.longrepr = f"No test may skip under CI: {report.longrepr}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return forbid_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return forbid_skip((yield))
 
 
 @pytest.fixture(scope="session")
@@ -37,9 +59,9 @@ def labelled(data_dir):
 
 @pytest.fixture(scope="session")
 def gpu():
-    """The `device` argument that runs the shaders. CI must have an adapter, if only in software."""
+    """The `device` argument that runs the shaders. A software adapter will do."""
     try:
         list_devices()
     except DeviceError as error:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+        pytest.skip(str(error))
     return "gpu"
