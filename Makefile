@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 RUST := Cargo.toml Cargo.lock $(shell find rust -name '*.rs' -o -name Cargo.toml) $(wildcard wgsl/*)
 EXTRAS := anndata,dask,gpu,umap
+ACTIONLINT := $(or $(shell command -v actionlint),$(VENV)/tools/bin/actionlint)
 
 .PHONY: demo test lint
 
@@ -13,16 +14,20 @@ test: $(VENV)/.dev $(VENV)/.built
 	cargo test --locked -p cytarium-core
 	$(BIN)/pytest
 
-lint: $(VENV)/.dev $(VENV)/.built
+lint: $(VENV)/.dev $(VENV)/.built $(ACTIONLINT)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(ACTIONLINT)
 	cargo fmt --all --check
 	PYO3_PYTHON=$(abspath $(BIN)/python) cargo clippy --locked --workspace --all-targets -- -D warnings
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet 'pip>=25.1'
+
+$(VENV)/tools/bin/actionlint: | $(BIN)/pip
+	micromamba create --quiet --yes --prefix $(abspath $(VENV))/tools --channel conda-forge actionlint
 
 $(VENV)/.built: pyproject.toml $(RUST) | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
