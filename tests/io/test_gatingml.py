@@ -8,9 +8,9 @@ from fcs_builder import spill, stained
 from numpy.testing import assert_array_equal
 
 import cytarium as cy
+from cytarium.io.gatingml import Document
 from cytarium.io.panel.model import Entry
 from cytarium.mondrian import Cut, Leaf, Tree
-from cytarium.mondrian.gatingml import _Document
 from cytarium.transforms import Arcsinh, Logicle
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -75,9 +75,9 @@ def test_cells_that_lie_exactly_on_a_cut(fcs, tmp_path, transform):
     cells, node = panel.apply(cohort.read()), Leaf("last")
     for index, value in list(enumerate(cells["A"]))[:0:-1]:
         node = Cut("A", value, Leaf(f"type {index % 3}"), node)
-    document = _Document(cohort.files, panel.transforms)
-    gates = document.add_tree(Tree(node))
-    (tmp_path / "gates.xml").write_bytes(document.to_bytes())
+    document = Document(cohort.files, panel.transforms)
+    gates = document.add_tree((path, leaf.cell_type) for path, leaf in Tree(node).leaves())
+    document.write(tmp_path / "gates.xml")
     assert_same_cells(tmp_path / "gates.xml", file, Tree(node).predict(cells)["cell_type"], gates)
 
 

@@ -3,12 +3,13 @@
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, overload
+from typing import Any, NamedTuple, Self, overload
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from cytarium import io
 from cytarium._base.cells import Data, Floats, Frame, require_markers
 from cytarium._base.checks import listing, real
 from cytarium._base.files import PathLike
@@ -16,6 +17,9 @@ from cytarium._base.model import Model, State
 from cytarium._base.scale import Scale, ScaleTally
 from cytarium._base.spreadsheets import TableLike
 from cytarium._base.verb import FrameT
+from cytarium.io import gatingml
+from cytarium.io.paths import Paths
+from cytarium.io.read import Compensate, PanelLike
 from cytarium.mondrian import cuts as cut_frames
 from cytarium.mondrian import state as parts
 from cytarium.mondrian.advice import Advice, advise
@@ -39,13 +43,7 @@ from cytarium.mondrian.settings import Settings
 from cytarium.mondrian.summary import MapTree, map_tree
 from cytarium.mondrian.table import MarkerTable, TableWarning, nesting, read_marker_table
 from cytarium.mondrian.tree import Tree
-
-if TYPE_CHECKING:
-    from cytarium import io
-    from cytarium.io.paths import Paths
-    from cytarium.io.read import Compensate, PanelLike
-    from cytarium.mondrian.gatingml import Transforms
-    from cytarium.transforms.curves import PerMarker
+from cytarium.transforms.curves import PerMarker
 
 
 class Prediction(NamedTuple):
@@ -292,12 +290,12 @@ class Mondrian(Model):
     def to_gatingml(
         self,
         path: PathLike,
-        files: "Paths | io.Cohort",
+        files: Paths | io.Cohort,
         *,
-        panel: "PanelLike | None" = None,
-        cofactor: "PerMarker | None" = None,
-        transform: "Transforms | None" = None,
-        compensate: "Compensate | None" = None,
+        panel: PanelLike | None = None,
+        cofactor: PerMarker | None = None,
+        transform: gatingml.Transforms | None = None,
+        compensate: Compensate | None = None,
         samples: TableLike | None = None,
         sample: object = None,
         cells: Frame | None = None,
@@ -308,20 +306,21 @@ class Mondrian(Model):
         or a `transform`; `compensate` and `samples` are those of `read_fcs`. Returns `agreement`
         on the files' cells, or on `cells` if given, with the id of each type's `gate`.
         """
-        from cytarium.mondrian.gatingml import export
-
-        return export(
-            self,
-            path,
-            files,
-            panel=panel,
-            cofactor=cofactor,
-            transform=transform,
-            compensate=compensate,
-            samples=samples,
-            sample=sample,
-            cells=cells,
+        originals, panel = gatingml.open_originals(
+            files, self.markers, panel=panel, cofactor=cofactor, transform=transform,
+            compensate=compensate, samples=samples,
+        )  # fmt: skip
+        leaves = [(sides, leaf.cell_type) for sides, leaf in self.tree(sample).leaves()]
+        chosen = gatingml.files_with(originals, self.by or "sample", sample)
+        document = gatingml.Document(chosen, panel.transforms)
+        ids = document.add_tree(leaves)
+        # This also refuses transforms that do not lead to the scale that the gates were fitted on.
+        report = self.agreement(
+            panel.apply(originals.scan()) if cells is None else cells, sample=sample
         )
+        document.write(path)
+        gate = pl.Series(map(ids.get, report["cell_type"]), dtype=pl.String)
+        return report.with_columns(gate=gate)
 
     @property
     def cuts(self) -> pl.DataFrame:

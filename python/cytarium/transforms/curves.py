@@ -1,6 +1,7 @@
 """The arcsinh and logicle transforms."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -80,12 +81,13 @@ class Logicle:
         implementations", fix `d` by `2 ln(d / b) + w (b + d) = 0`.
         """
         b, w = (self.m + self.a) * math.log(10), self.w / (self.m + self.a)
-        low, d = 0.0, b
-        for _ in range(100):
-            middle = (low + d) / 2
-            low, d = (
-                (low, middle) if 2 * math.log(middle / b) + w * (b + middle) > 0 else (middle, d)
-            )
+        # `d` is sought among multiples of a unit that is finer than float64's steps around it.
+        unit = math.ulp(b) / 512
+
+        def excess(units: int) -> float:
+            return 2 * math.log(units * unit / b) + w * (b + units * unit)
+
+        d = unit * bisect_right(range(int(b / unit)), 0, lo=1, key=excess)
         v = np.asarray(offset)
         return np.expm1(b * v) - (b / d) ** 2 * np.expm1(-d * v)
 

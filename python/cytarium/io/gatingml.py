@@ -2,32 +2,28 @@
 
 import math
 import re
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from functools import lru_cache
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Protocol, TypeAlias
 from xml.etree import ElementTree as ET
 
 import numpy as np
 import polars as pl
 
-from cytarium._base.cells import Frame
 from cytarium._base.checks import listing
 from cytarium._base.files import PathLike, atomic
 from cytarium._base.names import unused
 from cytarium._base.spreadsheets import TableLike
-from cytarium.io import Cohort, Member, Panel, open_cohort
+from cytarium.io.cohort import Cohort, Member
 from cytarium.io.fcs.events import FcsFile
-from cytarium.io.panel.model import Entry
+from cytarium.io.panel.model import Entry, Panel
 from cytarium.io.paths import Paths
-from cytarium.io.read import Compensate, PanelLike
-from cytarium.mondrian.tree import Leaf, Path, Step, Tree, path_name
+from cytarium.io.read import Compensate, PanelLike, open_cohort
 from cytarium.transforms import Arcsinh, Spillover
 from cytarium.transforms.curves import PerMarker, Transform, transformed
-
-if TYPE_CHECKING:
-    from cytarium.mondrian.model import Mondrian
 
 Transforms: TypeAlias = Transform | Mapping[str, Transform]
 
@@ -41,47 +37,55 @@ _NAMESPACES = {
 }
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _MATRIX = "spillover"
+# An exact position is one of this many even steps, which are finer than float64's.
+_STEPS = 1 << 40
 
 
-def export(
-    gates: "Mondrian",
-    path: PathLike,
+class Side(Protocol):
+    """One side of a cut, whose `str` names it, as "CD3+"."""
+
+    @property
+    def marker(self) -> str: ...
+    @property
+    def position(self) -> float: ...
+    @property
+    def high(self) -> bool: ...
+
+
+Sides: TypeAlias = tuple[Side, ...]
+
+
+def open_originals(
     files: Paths | Cohort,
+    markers: Sequence[str],
     *,
     panel: PanelLike | None,
     cofactor: PerMarker | None,
     transform: Transforms | None,
     compensate: Compensate | None,
     samples: TableLike | None,
-    sample: object,
-    cells: Frame | None,
-) -> pl.DataFrame:
-    """Do what `Mondrian.to_gatingml` describes."""
+) -> tuple[Cohort, Panel]:
+    """Return the files that gates on `markers` are for, and the panel that leads to their scale."""
     if sum(given is not None for given in (panel, cofactor, transform)) > 1:
         raise ValueError("Give only one of `panel`, `cofactor` and `transform`.")
     if panel is None:
-        panel = _panel(gates.markers, cofactor, transform)
+        panel = _panel(markers, cofactor, transform)
     if isinstance(files, Cohort):
-        cohort, panel = files, panel if isinstance(panel, Panel) else Panel.read(panel)
-    else:
-        cohort, panel = open_cohort(files, samples=samples, panel=panel, compensate=compensate)
-    tree, members = gates.tree(sample), list(cohort.files)
-    if sample is not None:
-        key = gates.by or "sample"
-        members = [
-            file
-            for file in members
-            if any(str(sample) == {"sample": n, **row}.get(key) for n, row in file.samples.items())
-        ]
-        if not members:
-            raise ValueError(f"None of the files has {str(sample)!r} as its {key!r}.")
-    document = _Document(members, panel.transforms)
-    ids = document.add_tree(tree)
-    # This also refuses transforms that do not lead to the scale that the gates were fitted on.
-    report = gates.agreement(panel.apply(cohort.scan()) if cells is None else cells, sample=sample)
-    with atomic(path) as draft:
-        draft.write_bytes(document.to_bytes())
-    return report.with_columns(gate=pl.Series(map(ids.get, report["cell_type"]), dtype=pl.String))
+        return files, panel if isinstance(panel, Panel) else Panel.read(panel)
+    return open_cohort(files, samples=samples, panel=panel, compensate=compensate)
+
+
+def files_with(cohort: Cohort, column: str, value: object) -> list[Member]:
+    """Return the files of the samples whose `column` is `value`, or all files for None."""
+    files = [
+        file
+        for file in cohort.files
+        if value is None
+        or any(str(value) == {"sample": n, **row}.get(column) for n, row in file.samples.items())
+    ]
+    if not files:
+        raise ValueError(f"None of the files has {str(value)!r} as its {column!r}.")
+    return files
 
 
 def _panel(markers: Sequence[str], cofactor: PerMarker | None, given: Transforms | None) -> Panel:
@@ -95,7 +99,7 @@ def _panel(markers: Sequence[str], cofactor: PerMarker | None, given: Transforms
     return Panel(tuple(Entry("", name, "lineage", each.get(name)) for name in markers))
 
 
-class _Document:
+class Document:
     """The elements of one Gating-ML file, which suits each of `files`."""
 
     def __init__(self, files: Sequence[Member], transforms: Mapping[str, Transform]) -> None:
@@ -114,26 +118,30 @@ class _Document:
         if matrices[0] and not self._own:
             self._add_matrix(matrices[0])
 
-    def to_bytes(self) -> bytes:
+    def write(self, path: PathLike) -> None:
+        """Write the file. An earlier one there stays whole if this fails."""
         ET.indent(self._root)
-        text = ET.tostring(self._root, "unicode", xml_declaration=False)
-        return ('<?xml version="1.0" encoding="UTF-8"?>\n' + _NOT_XML.sub("\ufffd", text)).encode()
+        text = _NOT_XML.sub("\ufffd", ET.tostring(self._root, "unicode", xml_declaration=False))
+        with atomic(path) as draft:
+            draft.write_bytes(f'<?xml version="1.0" encoding="UTF-8"?>\n{text}'.encode())
 
-    def add_tree(self, tree: Tree) -> dict[str | None, str]:
-        """Add a gate for each side of each cut, and return the id of each type's gate."""
-        if isinstance(tree.root, Leaf):
+    def add_tree(self, tree: Iterable[tuple[Sides, str | None]]) -> dict[str | None, str]:
+        """Add a gate for each side of each cut, and return the id of each type's gate.
+
+        The tree comes as its leaves: the sides that lead to each from the root, and its cell type.
+        """
+        ends, leaves = dict(tree), defaultdict(list)
+        if () in ends:
             raise ValueError("The tree has no cuts, so there are no gates to export.")
-        leaves = defaultdict(list)
-        for path, leaf in tree.leaves():
-            leaves[leaf.cell_type].append(path)
+        for path, cell_type in ends.items():
+            leaves[cell_type].append(path)
         types = {name: self._new_id(name or "unassigned") for name in leaves}
-        ids: dict[Path, str] = {}
-        for path, node in list(tree.walk())[1:]:
-            whole = isinstance(node, Leaf) and len(leaves[node.cell_type]) == 1
-            if isinstance(node, Leaf) and whole:
-                ids[path], name = types[node.cell_type], node.cell_type or "unassigned"
+        ids: dict[Sides, str] = {}
+        for path in dict.fromkeys(end[: i + 1] for end in ends for i in range(len(end))):
+            if path in ends and len(leaves[ends[path]]) == 1:
+                ids[path], name = types[ends[path]], ends[path] or "unassigned"
             else:
-                ids[path], name = self._new_id(str(path[-1])), path_name(path)
+                ids[path], name = self._new_id(str(path[-1])), " ".join(map(str, path))
             dimension = self._dimension(path[-1])
             self._add_gate("RectangleGate", ids[path], name, ids.get(path[:-1])).append(dimension)
         for cell_type, paths in leaves.items():
@@ -183,16 +191,16 @@ class _Document:
             _add(holder, f"transforms:{tag}", **parameters)
         return self._transform_ids[transform]
 
-    def _dimension(self, step: Step) -> ET.Element:
-        channel, transform = self._channel(step.marker), self._transforms.get(step.marker)
+    def _dimension(self, side: Side) -> ET.Element:
+        channel, transform = self._channel(side.marker), self._transforms.get(side.marker)
         matrices = (file.source.spillover for file in self._files)
         mixed = any(matrix and channel in matrix.channels for matrix in matrices)
-        rounded = transform or self._files[0].schema[step.marker] == pl.Float32
-        position = _exact_position(step.position, transform) if rounded else step.position
+        rounded = transform or self._files[0].schema[side.marker] == pl.Float32
+        position = _exact_position(side.position, transform) if rounded else side.position
         attributes = {
             "compensation-ref": ("FCS" if self._own else _MATRIX) if mixed else "uncompensated",
             "transformation-ref": transform and self._transform_id(transform),
-            "min" if step.high else "max": position,
+            "min" if side.high else "max": position,
         }
         dimension = _add(ET.Element("gate"), "gating:dimension", **attributes)
         _add(dimension, "data-type:fcs-dimension", name=self._dyes.get(channel, channel))
@@ -246,14 +254,14 @@ def _exact_position(position: float, transform: Transform | None) -> float:
 
 
 def _solve(rising: Callable[[float], float], target: float, near: float) -> float:
-    """Return the point close to `near` at which `rising` reaches `target`."""
+    """Return the last point close to `near` at which `rising` is under `target`."""
     reach = 1e-6 * abs(near) + 1e-9
     while not rising(near - reach) < target <= rising(near + reach):
         reach *= 8
         if reach > 1e30:
             return near
-    low, high = near - reach, near + reach
-    for _ in range(40):
-        middle = (low + high) / 2
-        low, high = (middle, high) if rising(middle) < target else (low, middle)
-    return low
+
+    def at(step: int) -> float:
+        return near + reach * (2 * step / _STEPS - 1)
+
+    return at(bisect_left(range(_STEPS), target, key=lambda step: rising(at(step))) - 1)
