@@ -156,3 +156,35 @@ print(*{"matplotlib", "scipy", "wgpu", "pandas", "rich", "typer"} & set(sys.modu
 
 def test_every_public_name_resolves():
     assert all(hasattr(cy, name) for name in cy.__all__)
+
+
+def test_a_script_with_no_main_guard_runs_once(tmp_path):
+    (script := tmp_path / "analysis.py").write_text(
+        """
+import os
+from cytarium._base.processes import process_pool
+with process_pool(1) as pool:
+    print(pool.submit(os.getpid).result() != os.getpid())
+""",
+        "utf-8",
+    )
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
+    assert (done.stdout, done.stderr) == ("True\n", "")
+
+
+@pytest.mark.parametrize("end", ["pass", "psutil.Process().kill()"])
+def test_a_busy_process_ends_with_its_pool_or_its_killed_parent(end):
+    code = f"""
+import os, time, psutil
+from cytarium._base.processes import process_pool
+with process_pool(1) as pool:
+    print(pool.submit(os.getpid).result(), flush=True)
+    pool.submit(time.sleep, 600)
+    pool.submit(len, bytes(1 << 24))
+    time.sleep(0.2)
+    {end}
+"""
+    # The output ends only when every process that shares it has.
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=120)
+    assert int(done.stdout) > 0
+    assert b"Traceback" not in done.stderr

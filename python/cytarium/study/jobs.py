@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, as_completed
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from multiprocessing.util import Finalize
 from typing import Any, TypeVar
 
-from cytarium._base.interpreter import Interpreter, run_pickled
+from cytarium._base.processes import process_pool
 from cytarium._base.progress import progress
 from cytarium._base.runtime import forked, optional
 
@@ -54,12 +55,17 @@ def _as_done(jobs: Sequence[Callable[[], T]], executor: Executor | None) -> Iter
 
 def _run(job: bytes) -> bytes:
     """Run a pickled job. Polars hangs in a forked process, so that hands it to a fresh one."""
-    return _fresh_process(os.getpid()).call(job) if forked() else run_pickled(job)
+    if forked():
+        return _fresh_process(os.getpid()).submit(_run, job).result()
+    return pickle.dumps(pickle.loads(job)())
 
 
 @cache
-def _fresh_process(owner: int) -> Interpreter:
-    return Interpreter()
+def _fresh_process(owner: int) -> Executor:
+    # A pool's worker runs no `atexit`, and would wait at its end for this process.
+    stack = ExitStack()
+    Finalize(None, stack.close, exitpriority=100)
+    return stack.enter_context(process_pool(1))
 
 
 @contextmanager

@@ -1,13 +1,13 @@
 """Drawing a report's pictures, which is most of a small run's time, on several cores."""
 
-import pickle
 from collections import deque
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from multiprocessing import current_process
 from pathlib import Path
 
-from cytarium._base.interpreter import Interpreter
+from cytarium._base.processes import process_pool
 from cytarium._base.progress import progress
 from cytarium._base.runtime import threads
 from cytarium.study.folder import PICTURE, REPORT
@@ -25,11 +25,12 @@ class Studio(ExitStack):
     def __init__(self) -> None:
         super().__init__()
         self._feeders = self.enter_context(ThreadPoolExecutor(_MOST_PROCESSES))
-        self._processes: list[Interpreter] = []
+        # A daemon, such as a Dask worker, may have no children.
+        count = 0 if current_process().daemon else min(threads() - 1, _MOST_PROCESSES)
+        self._pools: list[Executor] = []
         with suppress(OSError):
-            for _ in range(min(threads() - 1, _MOST_PROCESSES)):
-                self._processes.append(Interpreter("cytarium.plot", "cytarium.study.report.writer"))
-                self.callback(self._processes[-1].close)
+            for _ in range(count):
+                self._pools.append(self.enter_context(process_pool(1, "cytarium.plot", __name__)))
 
     def write(self, subject: Subject, folder: Path, command: str, log: Log) -> None:
         """Write the main picture and the report."""
@@ -41,14 +42,14 @@ class Studio(ExitStack):
     def _draw(self, wanted: Sequence[Picture], log: Log) -> dict[str, Image]:
         waiting, images = deque(wanted), dict[str, Image]()
 
-        def feed(process: Interpreter) -> None:
+        def feed(pool: Executor) -> None:
             # What fails is drawn again at the end, where its error can be shown.
             with suppress(Exception):
                 while True:
                     picture = waiting.pop()
-                    images[picture.name] = pickle.loads(process.call(pickle.dumps(picture.draw)))
+                    images[picture.name] = pool.submit(picture.draw).result()
 
-        feeding = [self._feeders.submit(feed, process) for process in self._processes]
+        feeding = [self._feeders.submit(feed, pool) for pool in self._pools]
         with progress("Drawing pictures", len(wanted)) as advance:
             while True:
                 try:
