@@ -18,6 +18,11 @@ os.environ.setdefault("MPLBACKEND", "Agg")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("posix") and os.name != "posix":
+        pytest.skip("cannot run on Windows")
+
+
 def forbid_skip(report):
     """Turn a skip into a failure under CI. On Linux, every test can run."""
     if report.skipped and os.environ.get("CI") and sys.platform == "linux":

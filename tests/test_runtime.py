@@ -10,8 +10,6 @@ from numpy.testing import assert_array_equal
 
 import cytarium as cy
 
-posix = pytest.mark.skipif(os.name != "posix", reason="needs fork, signals or a pseudo-terminal")
-
 SETUP = """
 import os, sys, numpy as np, polars as pl, cytarium as cy
 markers = cy.datasets.marker_names(8)
@@ -55,7 +53,7 @@ def test_one_model_serves_several_threads():
             assert_array_equal(got, som.embed(cells, a=a))
 
 
-@posix
+@pytest.mark.posix
 def test_models_work_after_a_fork():
     code = (
         SETUP
@@ -78,7 +76,7 @@ sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
     python(code)
 
 
-@posix
+@pytest.mark.posix
 def test_ctrl_c_stops_a_kernel_in_mid_batch():
     code = """
 import os, signal, threading, numpy as np, cytarium as cy
@@ -99,7 +97,7 @@ except KeyboardInterrupt:
     assert float(python(code).stdout) < 0.5
 
 
-@posix
+@pytest.mark.posix
 def test_progress_shows_in_a_terminal_and_not_in_a_pipe():
     import pty
 

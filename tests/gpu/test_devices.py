@@ -1,6 +1,5 @@
 """Choosing a device, and doing without one."""
 
-import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -114,7 +113,7 @@ except RuntimeError as error:
     assert "pip install '.[gpu]'" in printed
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.posix
 def test_a_fork_is_told_that_it_cannot_use_its_parents_gpu(gpu):
     printed = run_python("""
 import os, numpy, cytarium as cy

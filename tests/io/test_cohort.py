@@ -161,6 +161,7 @@ def test_events_at_a_detector_limit_are_found_before_compensation(fcs):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.posix
 def test_a_forked_child_can_read_and_transform(fcs, saved):
     keywords = {"SPILL": "2,A,B,1,0.1,0.1,1"}
     files = [fcs(np.arange(9000), ["A", "B"], f"{n}.fcs", keywords=keywords) for n in "ab"]

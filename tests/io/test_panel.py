@@ -75,7 +75,7 @@ def test_the_same_panel_gives_the_same_numbers_on_later_files(fcs, saved, tmp_pa
     assert isinstance(panel.transforms["=SUM(1)"], Logicle)
     assert panel.transforms != cy.infer_panel(later).transforms
     panel.write(tmp_path / "panel.csv")
-    assert ",=SUM" not in (tmp_path / "panel.csv").read_text()
+    assert ",=SUM" not in (tmp_path / "panel.csv").read_text("utf-8")
     restored = cy.Panel.from_state(json.loads(json.dumps(panel.state())))
     assert restored == pickle.loads(pickle.dumps(panel)) == panel
     expected = cy.read_fcs(first, panel=panel).row(0)[:3]

@@ -51,6 +51,13 @@ def test_labels_and_nulls_are_numbers_that_keywords_explain(tmp_path):
     assert (other.text["p1r"], other.text["p2r"]) == ("4", "4")
 
 
+def test_no_file_is_named_as_a_device_on_windows(tmp_path, monkeypatch):
+    cells = pl.DataFrame({"A": [1.0, 2.0, 3.0], "group": ["CON", "aux.1", "control"]})
+    monkeypatch.setattr("sys.platform", "win32")
+    files = cy.write_fcs(cells, tmp_path, by="group")
+    assert [file.name for file in files] == ["CON_.fcs", "aux_.1.fcs", "control.fcs"]
+
+
 def test_one_file_per_sample_with_the_same_codes(tmp_path):
     files = cy.write_fcs(CELLS.lazy(), tmp_path / "out", by="sample")
     assert [file.name for file in files] == ["B.fcs", "b_2.fcs", "x_1.fcs"]

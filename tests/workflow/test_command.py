@@ -8,6 +8,7 @@ from polars.testing import assert_frame_equal
 
 import cytarium as cy
 from cytarium.study import jobs, pipeline
+from cytarium.study.command import command_line
 
 
 @pytest.mark.parametrize(
@@ -61,12 +62,21 @@ def test_an_absent_scheduler_is_one_message(cohort, command, tmp_path, monkeypat
     assert f"Cannot reach a Dask scheduler at {address}" in printed
 
 
+def test_the_recorded_command_suits_the_windows_prompt(monkeypatch):
+    options = {"keep": ["DNA1>100"], "levels": ["a", "b, c"], "out": "D:\\my runs\\"}
+    monkeypatch.setattr("sys.platform", "win32")
+    assert command_line("run", ["C:\\data"], options) == (
+        r'cytarium run C:\data --keep "DNA1>100" --levels "a,""b, c""" --out "D:\my runs\\"'
+    )
+
+
+@pytest.mark.posix
 def test_the_recorded_command_repeats_the_run(small, command, quick, tmp_path):
     small.samples.write_text(small.samples.read_text().replace(",treated", ',"drug, 5 mg"'))
     options = {"samples": small.samples, "keep": ["DNA1 > 100", "not at_limit"], "seed": 3}
     options |= {"group": "condition", "levels": ["control", "drug, 5 mg"], "compensate": False}
     first, _ = quick(small.folder, tmp_path / "it's here", layout="stretch", **options)
-    words = shlex.split(json.loads((first.folder / "run.json").read_text())["command"])
+    words = shlex.split(json.loads((first.folder / "run.json").read_bytes())["command"])
     assert command(*words[1:-1], tmp_path / "again")[0] == 0
     again = tmp_path / "again"
     assert_frame_equal(pl.read_parquet(again / "cells.parquet"), first.cells.collect())

@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -38,6 +39,24 @@ def test_overwrite_removes_only_what_a_run_wrote(small, tmp_path, quick):
     assert [after[n] for n in ("notes.txt", "clusters.kept1.csv", "cuts.csv")] == [*mine.values()]
     assert after["clusters.csv"].startswith(b"cluster,")
     assert "kept as clusters.kept1.csv" in printed
+
+
+def test_a_result_that_is_open_elsewhere_leaves_all_as_they_were(
+    small, tmp_path, quick, monkeypatch
+):
+    quick(small.folder, out := tmp_path / "out")
+    (out / "panel.csv").write_bytes(b"edited")
+    before, rename = contents(out), Path.rename
+
+    def as_on_windows(path, target):
+        if path == out / "clusters.csv":
+            raise PermissionError(13, "It is being used by another process")
+        return rename(path, target)
+
+    monkeypatch.setattr(Path, "rename", as_on_windows)
+    with pytest.raises(PermissionError, match=r"clusters\.csv.*close it"):
+        quick(small.folder, out, seed=1, overwrite=True)
+    assert contents(out) == before
 
 
 def test_an_edited_panel_in_the_folder_is_used_and_left_as_it_is(small, tmp_path, quick):

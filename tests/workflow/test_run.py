@@ -213,7 +213,7 @@ def test_float_labels_with_gaps_are_drawn_and_stay_as_they_were(cohort, tmp_path
     label = pl.Series("label", [1.0, 2.0, np.nan] * 200)
     cohort.events.head(600).select(*cohort.markers[:3], label).write_parquet(tmp_path / "a.pq")
     results = cy.run(tmp_path / "a.pq", tmp_path / "out", grid=(4, 4))
-    assert "Every cell, coloured by label" in results.report.read_text()
+    assert "Every cell, coloured by label" in results.report.read_text("utf-8")
     assert_frame_equal(results.cells.select("label").collect(), label.to_frame())
 
 

@@ -1,4 +1,5 @@
 import re
+import shutil
 from pathlib import Path
 
 import polars as pl
@@ -9,7 +10,7 @@ import pytest
 def test_the_tutorial_finds_that_stimulation_raises_ps6_in_b_cells(data_dir, tmp_path, monkeypatch):
     text = (Path(__file__).parents[2] / "docs" / "tutorial.md").read_text("utf-8")
     blocks = re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
-    (tmp_path / "bcrxl").symlink_to(data_dir.resolve() / "bcrxl")
+    shutil.copytree(data_dir / "bcrxl", tmp_path / "bcrxl", copy_function=shutil.copyfile)
     (tmp_path / "lineages.csv").write_text(next(b for _, b in blocks if b.startswith("cell_type")))
     monkeypatch.chdir(tmp_path)
     names = {}

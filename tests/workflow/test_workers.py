@@ -1,9 +1,9 @@
 import multiprocessing
 import os
-import signal
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
+import psutil
 import pytest
 from polars.testing import assert_frame_equal
 
@@ -30,7 +30,9 @@ def assert_same(out, expected):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-@pytest.mark.parametrize("kind", ["threads", "spawn", "fork"])
+@pytest.mark.parametrize(
+    "kind", ["threads", "spawn", pytest.param("fork", marks=pytest.mark.posix)]
+)
 def test_any_executor_gives_the_same_results(small, tmp_path, quick, kind):
     options = {"samples": small.samples, "table": small.table, "keep": "DNA1 > 100"}
     quick(small.folder, tmp_path / "here", **options)
@@ -59,19 +61,19 @@ def test_dask_survives_a_killed_worker(full, cohort, tmp_path, launch):
         words += ["--clusters=12", "--keep=DNA1 > 100", f"--scheduler={cluster.scheduler_address}"]
         with launch("run", cohort.folder, "--out", out := tmp_path / "out", *words) as process:
             wait_for(lambda: len(finished(out)) >= 4 or process.poll() is not None)
-            os.kill(victim, signal.SIGKILL)
+            psutil.Process(victim).kill()
             assert len(finished(out)) < 24
             printed = process.communicate()[0]
     assert process.returncode == 0, printed
     assert_same(out, full.out)
 
 
-@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.parametrize("stop", ["kill", "terminate"])
 def test_a_killed_command_resumes(cohort, tmp_path, launch, command, stop):
     words = ["run", cohort.folder, "--grid", "6", "--clusters", "5", "--threads", "1", "--out"]
     with launch(*words, out := tmp_path / "out") as process:
         wait_for(lambda: len(finished(out)) >= 2 or process.poll() is not None)
-        process.send_signal(stop)
+        getattr(process, stop)()
         printed = process.communicate()[0]
     assert process.returncode != 0
     assert "Traceback" not in printed

@@ -24,7 +24,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         # Graphics drivers look there for a display, and print errors if it is not set.
         os.environ.setdefault("XDG_RUNTIME_DIR", os.devnull)
     try:
-        app(arguments, prog_name="cytarium")
+        # Only the files are patterns, and the library expands those.
+        app(arguments, prog_name="cytarium", windows_expand_args=False)
     except MemoryError:
         sys.exit("Error: there is not enough memory. Try fewer --threads, or a smaller --grid.")
     except Exception as error:

@@ -1,5 +1,6 @@
 """Writing to a terminal."""
 
+import errno
 import os
 import re
 import sys
@@ -27,7 +28,9 @@ def say(line: str = "") -> None:
     encoding = sys.stdout.encoding or "utf-8"
     try:
         print(readable(line).encode(encoding, "backslashreplace").decode(encoding), flush=True)
-    except BrokenPipeError:
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.EINVAL):  # The second is how Windows says it.
+            raise
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 

@@ -3,7 +3,9 @@
 import csv
 import io
 import os
+import re
 import shlex
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -27,7 +29,15 @@ def command_line(verb: str, operands: Iterable[Any], options: Mapping[str, Any])
             words += [flag, join_list(value)]
         elif value is not None and value is not False:
             words += [flag, _text(value)]
-    return shlex.join(words)
+    return " ".join(map(_quote_for_windows if sys.platform == "win32" else shlex.quote, words))
+
+
+def _quote_for_windows(word: str) -> str:
+    """Its command prompt knows no single quotes, and takes a bare ">" for a redirection."""
+    if re.fullmatch(r"[\w.:/\\-]+", word):
+        return word
+    escaped = re.sub(r'(\\+)(?="|\Z)', r"\1\1", word).replace('"', '""')
+    return f'"{escaped}"'
 
 
 def join_list(values: Sequence[Any]) -> str:

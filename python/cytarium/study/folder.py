@@ -4,8 +4,8 @@ import hashlib
 import json
 import re
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -124,17 +124,35 @@ class Folder:
             {"cytarium": __version__, **record, "files": signatures}, indent=2, ensure_ascii=False
         )
         (self.staged / RECORD).write_text(text + "\n", "utf-8", "backslashreplace")
-        written = _written(self.path)
-        for name in self._present():
-            path = self.path / name
-            if path.is_file() and written.get(name) == signature(path):
-                path.unlink()
-            elif name == RECORD or name in staged:
-                spares = (path.with_stem(f"{path.stem}.kept{n}") for n in count(1))
-                spare = path.rename(next(spare for spare in spares if not spare.exists()))
-                say(f"{name} was not as a run left it, so it is kept as {spare.name}.")
+        for note in self._set_aside([RECORD, *staged]):
+            say(note)
         for name in (RECORD, *staged):
             (self.staged / name).replace(self.path / name)
+
+    def _set_aside(self, coming: Collection[str]) -> list[str]:
+        """Move all earlier results out of the way or, as Windows moves no open file, none."""
+        written, notes = _written(self.path), []
+        with ExitStack() as undo:
+            for name in self._present():
+                path = self.path / name
+                if path.is_file() and written.get(name) == signature(path):
+                    spare = self.staged / f"earlier-{name}"
+                elif name in coming:
+                    spares = (path.with_stem(f"{path.stem}.kept{n}") for n in count(1))
+                    spare = next(spare for spare in spares if not spare.exists())
+                    notes.append(f"{name} was not as a run left it, so it is kept as {spare.name}.")
+                else:
+                    continue
+                try:
+                    path.rename(spare)
+                except PermissionError as error:
+                    raise PermissionError(
+                        f"Cannot replace {path}: {error.strerror}. If another program has it "
+                        "open, close it there and run again."
+                    ) from error
+                undo.callback(spare.rename, path)
+            undo.pop_all()
+        return notes
 
     def _present(self) -> list[str]:
         return [name for name in self._names if (self.path / name).exists()]

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -235,6 +236,9 @@ def _paths(folder: Path, groups: Sequence[str]) -> list[Path]:
     paths = []
     for group in groups:
         name = re.sub(r'[\x00-\x1f<>:"/\\|?*]|^\.', "_", group) or "_"
+        if sys.platform == "win32":
+            # These are the names of devices, whatever their suffix.
+            name = re.sub(r"(?i)^(con|prn|aux|nul|com\d|lpt\d)(?= *(\.|$))", r"\1_", name)
         name = name.encode()[:200].decode(errors="ignore")
         name += unused(name.casefold(), taken).removeprefix(name.casefold())
         taken.add(name.casefold())
