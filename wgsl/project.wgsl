@@ -9,8 +9,8 @@ struct Job {
     cells: u32,
     markers: u32,
     nodes: u32,
-    // Slot s holds node (s * step) % nodes.
-    step: u32,
+    // Slot s holds node (s * jump) % nodes.
+    jump: u32,
     unit: f32,
     k: u32,
     n: u32,
@@ -112,7 +112,7 @@ fn weight(square: f32, first: f32, wide: f32, beyond: f32) -> f32 {
 // (square, node) of neighbour j. Those past k rank after all others.
 fn unsorted(cell: u32, j: u32) -> vec2f {
     let entry = found[min(j + 1, job.k) * job.cells + cell];
-    return select(vec2f(FAR), vec2f(entry.x, f32(u32(entry.y) * job.step % job.nodes)), j < job.k);
+    return select(vec2f(FAR), vec2f(entry.x, f32(u32(entry.y) * job.jump % job.nodes)), j < job.k);
 }
 
 fn add(a: System, b: System) -> System {

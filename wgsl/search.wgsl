@@ -10,8 +10,8 @@ struct Job {
     cells: u32,
     markers: u32,
     nodes: u32,
-    // Slot s holds node (s * step) % nodes.
-    step: u32,
+    // Slot s holds node (s * jump) % nodes.
+    jump: u32,
     // The length, in the data's units, of a scaled distance of 1.
     unit: f32,
     k: u32,
@@ -32,9 +32,9 @@ struct Job {
 @group(0) @binding(6) var<storage, read_write> found: array<vec2f>;
 
 const TILE = 1024u;
-// Scaled values are clipped to this size, at which a sum of squares is still finite.
-const CLIP = 1e17;
 const FAR = 3e38;
+// The size that scaled cells are clipped to: `CLIP` of rust/core/src/som/scaling.rs.
+override CLIP: f32;
 
 struct Best {
     node: u32,
@@ -42,7 +42,7 @@ struct Best {
 }
 
 fn node_of(slot: u32) -> u32 {
-    return slot * job.step % job.nodes;
+    return slot * job.jump % job.nodes;
 }
 
 // Where a cell's first marker is in `cells`.

@@ -39,8 +39,6 @@ if TYPE_CHECKING:
     from cytarium.transforms import logicle as logicle
     from cytarium.transforms import logicle_widths as logicle_widths
 
-    _core: Any
-
 # Each public name and its home, imported on first use so that `import cytarium` stays quick.
 _HOMES: dict[str, str] = {
     "Som": "som.model",

@@ -1,11 +1,197 @@
-from typing import Any
+"""The Rust kernels, which rust/bindings/src documents.
 
-version: str
+`cells` is one array per marker. Most kernels fill the arrays that they are given.
+"""
+
+from collections.abc import Callable, Sequence
+from os import PathLike
+from typing import Any, Final, Self, TypeAlias, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+_F32: TypeAlias = NDArray[np.float32]
+_F64: TypeAlias = NDArray[np.float64]
+_U32: TypeAlias = NDArray[np.uint32]
+_Advance: TypeAlias = Callable[[int], object]
+
+version: Final[str]
 
 class NotFinite(ValueError): ...
 
+# runtime.rs
+
 def set_threads(count: int | None) -> None: ...
 def threads() -> int: ...
+def simd_levels() -> list[str]: ...
+def simd_level() -> str: ...
 
-# The kernels, a submodule per topic, have their signatures in rust/bindings/src.
-def __getattr__(name: str) -> Any: ...
+# events.rs
+
+@final
+class Field:
+    def __new__(
+        cls, *, offset: int, size: int, mask: int | None, factor: float, rate: float
+    ) -> Self: ...
+
+@final
+class Decoder:
+    def __new__(
+        cls,
+        *,
+        stride: int,
+        big_endian: bool,
+        plain: Sequence[Field],
+        mixed: Sequence[Field],
+        weights: Sequence[Sequence[float]],
+    ) -> Self: ...
+    def decode_file(
+        self,
+        path: str | PathLike[str],
+        offset: int,
+        outputs: Sequence[_F32 | _F64],
+        advance: _Advance | None,
+    ) -> None: ...
+    def decode_bytes(
+        self, content: NDArray[np.uint8], outputs: Sequence[_F32 | _F64], advance: _Advance | None
+    ) -> None: ...
+
+@final
+class Transform:
+    @staticmethod
+    def arcsinh(cofactor: float) -> Transform: ...
+    @staticmethod
+    def curve(cofactor: float, *, centre: float, spacing: float, values: _F64) -> Transform: ...
+
+def mix(inputs: Sequence[_F32], weights: _F64, outputs: Sequence[_F32]) -> None: ...
+def transform(
+    transforms: Sequence[Transform], inputs: Sequence[_F32], outputs: Sequence[_F32]
+) -> None: ...
+
+# som.rs
+
+@final
+class Index:
+    def __new__(
+        cls, codes: _F32, weights: Sequence[float], earlier: Index | None = None
+    ) -> Self: ...
+    def assign(self, cells: Sequence[_F32], nodes: _U32, distances: _F32) -> None: ...
+    def k_nearest(self, cells: Sequence[_F32], nodes: _U32, distances: _F32) -> None: ...
+    def accumulate(self, cells: Sequence[_F32], limits: _F32, totals: _F64) -> None: ...
+
+@final
+class Projector:
+    def __new__(cls, index: Index, positions: _F32, a: float) -> Self: ...
+    def embed(
+        self,
+        cells: Sequence[_F32],
+        *,
+        n: int,
+        k: int,
+        b: float | None,
+        position: Sequence[_F32],
+        nodes: _U32,
+        distances: _F32,
+    ) -> None: ...
+
+def smooth_totals(totals: _F64, grid: Sequence[int], radius: float) -> None: ...
+def relocate(
+    cells: Sequence[_F32],
+    *,
+    nodes: _U32,
+    distances: _F32,
+    weights: Sequence[float],
+    positions: _F32,
+    codes: _F32,
+) -> None: ...
+
+# nodes.rs
+
+@final
+class Merges:
+    @property
+    def clusters(self) -> NDArray[np.intp]: ...
+    @property
+    def costs(self) -> _F64: ...
+
+def hierarchy(
+    *, means: _F64, variances: _F64, shares: Sequence[float], pairs: _U32, weights: _F64
+) -> Merges: ...
+
+@final
+class Phase:
+    def __new__(cls, *, steps: int, exaggeration: float, momentum: float) -> Self: ...
+    @property
+    def steps(self) -> int: ...
+
+def tsne(
+    positions: _F32, pairs: _U32, weights: _F64, phases: Sequence[Phase], advance: _Advance
+) -> None: ...
+def sum_squares(
+    cells: Sequence[_F32], nodes: _U32, codes: _F32, most: Sequence[float], sums: _F64
+) -> None: ...
+
+@final
+class Surface:
+    def __new__(
+        cls, codes: _F32, weights: Sequence[float], neighbours: _U32, occupied: Sequence[bool]
+    ) -> Self: ...
+    def distances(self, cells: Sequence[_F32], nodes: _U32, distances: _F32) -> None: ...
+
+# summary.rs
+
+def rasterize(
+    cells: Sequence[_F32],
+    layers: _U32 | None,
+    extent: tuple[float, float, float, float],
+    counts: _U32,
+    sums: _F64,
+) -> None: ...
+
+@final
+class Medians:
+    def __new__(cls, sizes: _U32, markers: int, budget: int) -> Self: ...
+    def add(self, cells: Sequence[_F32], groups: _U32) -> None: ...
+    def end_pass(self) -> _F64 | None: ...
+
+@final
+class NearestCells:
+    def __new__(cls, cells: Sequence[_F32], rows: _U32, k: int) -> Self: ...
+    def add(self, cells: Sequence[_F32], labels: _U32) -> None: ...
+    def labels(self) -> _U32: ...
+
+@final
+class Tails:
+    @property
+    def lower(self) -> float: ...
+    @property
+    def higher(self) -> float: ...
+    @property
+    def exact(self) -> bool: ...
+
+def rank_tests(
+    values: _F64, *, second: Sequence[bool], blocks: Sequence[Sequence[int]], paired: bool
+) -> list[Tails]: ...
+
+# gpu.rs
+
+CLIP: Final[float]
+TILE: Final[int]
+
+@final
+class ScaledCodes:
+    def __new__(cls, codes: _F32, weights: Sequence[float]) -> Self: ...
+    @property
+    def unit(self) -> float: ...
+    @property
+    def factors(self) -> _F32: ...
+    @property
+    def codes(self) -> _F32: ...
+
+def shaders() -> dict[str, str]: ...
+def stage(cells: Sequence[_F32], tiles: _F32, at: int) -> None: ...
+def unstage(words: _U32, rows: Sequence[_U32]) -> None: ...
+
+# mondrian.rs
+
+mondrian: Any

@@ -8,6 +8,7 @@ import polars as pl
 from numpy.typing import ArrayLike
 from polars.selectors import by_name
 
+from cytarium import _core
 from cytarium._base.cells import (
     Cells,
     Data,
@@ -22,7 +23,6 @@ from cytarium._base.checks import real, require_columns, valid_seed, whole
 from cytarium._base.groups import Codes, Groups, distinct
 from cytarium._base.names import unused
 from cytarium._base.sampling import choose
-from cytarium._core import summary
 from cytarium.som.grid import grid_positions
 from cytarium.som.model import Som
 from cytarium.stats import medians
@@ -195,7 +195,7 @@ def _neighbors(
     """Return the groups of each chosen cell's neighbours, as cells x k."""
     queries = np.hstack([columns for _, columns in Cells(chosen, axes).batches()])
     # A value that is not finite is reported below, with its column and its count.
-    search = summary.Neighbours(list(np.nan_to_num(queries)), rows, k)
+    search = _core.NearestCells(list(np.nan_to_num(queries)), rows, k)
     groups.feed(frame, axes, search.add, "Finding neighbours")
     return np.reshape(search.labels(), (len(rows), k))
 

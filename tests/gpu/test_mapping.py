@@ -19,7 +19,7 @@ from cytarium.gpu import DeviceError
 
 def test_the_extension_holds_the_current_shaders():
     files = (Path(__file__).parents[2] / "wgsl").glob("*.wgsl")
-    assert _core.gpu.shaders() == {file.stem: file.read_bytes().decode() for file in files}
+    assert _core.shaders() == {file.stem: file.read_bytes().decode() for file in files}
 
 
 @pytest.mark.parametrize("weights", ["smooth", "paper"])

@@ -22,7 +22,7 @@ def set_threads(count: int | None) -> None:
 
 def threads() -> int:
     """Return the number of threads that the kernels run on."""
-    return int(_core.threads())
+    return _core.threads()
 
 
 def optional(module: str, extra: str) -> ModuleType:

@@ -1,16 +1,13 @@
 """The engine that runs the Rust kernels."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cytarium import _core
 from cytarium._base.cells import Floats
-from cytarium._base.checks import one_of
 from cytarium._base.verb import Batches
 from cytarium._engine.interface import Codebook, Epoch, Nodes, Projection, Results, TrainingCells
 
@@ -21,10 +18,6 @@ _REGROUP_VISITS = 60
 class Cpu:
     """Runs on the best instruction set present, or on the one that `CYTARIUM_SIMD` names."""
 
-    def __init__(self) -> None:
-        levels = _core.som.simd_levels()
-        self.level = one_of("CYTARIUM_SIMD", os.environ.get("CYTARIUM_SIMD") or levels[0], levels)
-
     def map_cells(
         self, book: Codebook, projection: Projection | None, batches: Batches, out: Results
     ) -> None:
@@ -33,11 +26,17 @@ class Cpu:
             for rows, columns in batches:
                 index.assign(columns, out.node[rows], out.distance[rows])
             return
-        layout = self._layout(book, projection.a)
-        settings = (projection.n, projection.k, projection.b)
+        projector = self._projector(book, projection.a)
         for rows, columns in batches:
-            position = list(out.position[:, rows])
-            layout.embed(columns, settings, position, out.node[rows], out.distance[rows])
+            projector.embed(
+                columns,
+                n=projection.n,
+                k=projection.k,
+                b=projection.b,
+                position=list(out.position[:, rows]),
+                nodes=out.node[rows],
+                distances=out.distance[rows],
+            )
 
     def nearest(self, book: Codebook, batches: Batches, cells: int, k: int) -> tuple[Nodes, Floats]:
         """Return each cell's `k` nearest nodes and the distances (cells x k), in order."""
@@ -49,14 +48,15 @@ class Cpu:
 
     @contextmanager
     def training(self, cells: TrainingCells, nodes: int) -> Iterator[Epoch]:
-        index, visits = None, 0
+        index: _core.Index | None = None
+        visits = 0
 
         def epoch(codes: Floats, count: int) -> NDArray[np.float64]:
             nonlocal index, visits
             visits += count
             if visits > _REGROUP_VISITS * nodes:
                 index, visits = None, 0
-            index = _core.som.Index(codes, cells.weights.tolist(), self.level, index)
+            index = _core.Index(codes, cells.weights.tolist(), index)
             totals = np.zeros((len(cells.weights) + 1, nodes))
             for columns in cells.batches(count):
                 index.accumulate(columns, cells.limits, totals)
@@ -64,16 +64,17 @@ class Cpu:
 
         yield epoch
 
-    def _index(self, book: Codebook) -> Any:
-        if self.level not in book.prepared:
-            index = _core.som.Index(book.codes, book.weights.tolist(), self.level)
-            book.prepared[self.level] = index
-        return book.prepared[self.level]
+    def _index(self, book: Codebook) -> _core.Index:
+        index: _core.Index | None = book.prepared.get("index")
+        if index is None:
+            index = book.prepared["index"] = _core.Index(book.codes, book.weights.tolist())
+        return index
 
-    def _layout(self, book: Codebook, a: float) -> Any:
-        # Only the last layout is kept, since its table of pairs takes megabytes.
-        key, layout = book.prepared.get("layout", (None, None))
-        if key != (self.level, a):
-            layout = _core.som.Layout(self._index(book), book.positions, a)
-            book.prepared["layout"] = ((self.level, a), layout)
-        return layout
+    def _projector(self, book: Codebook, a: float) -> _core.Projector:
+        # Only the last one is kept, since its table of pairs takes megabytes.
+        projector: _core.Projector
+        key, projector = book.prepared.get("projector", (None, None))
+        if key != (_core.simd_level(), a):
+            projector = _core.Projector(self._index(book), book.positions, a)
+            book.prepared["projector"] = ((_core.simd_level(), a), projector)
+        return projector

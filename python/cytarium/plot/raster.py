@@ -6,13 +6,13 @@ from typing import TypeAlias
 import numpy as np
 import polars as pl
 
+from cytarium import _core
 from cytarium._base.cells import Cells, Floats, Frame, frames, require_markers, schema_of
 from cytarium._base.checks import require_columns
 from cytarium._base.groups import Codes, Doubles, Groups, distinct
 from cytarium._base.names import unused
 from cytarium._base.progress import progress
 from cytarium._base.verb import Batches
-from cytarium._core import summary
 
 Extent: TypeAlias = tuple[float, float, float, float]
 
@@ -30,7 +30,7 @@ class Raster:
 
     def add(self, columns: Iterable[Floats], layers: Codes | None = None) -> None:
         """Add cells, given as x, y and their values."""
-        summary.rasterize(list(columns), layers, self.extent, self.counts, self.sums)
+        _core.rasterize(list(columns), layers, self.extent, self.counts, self.sums)
 
     def dots(self, radius: float) -> tuple[Doubles, Doubles]:
         """Return one layer's counts, and the mean values in its pixels that hold cells.

@@ -45,7 +45,7 @@ class Surface:
     limit: float
     """A cell is uncovered beyond this many of its node's radii from the surface."""
 
-    def kernel(self, book: Codebook, grid: Grid) -> Any:
+    def kernel(self, book: Codebook, grid: Grid) -> _core.Surface:
         """Return the triangles between neighbours on the grid, leaving out tears."""
         if "surface" not in book.prepared:
             own = np.arange(len(self.radii))
@@ -58,10 +58,11 @@ class Surface:
                     near = np.linalg.norm(steps, axis=1) <= _TEAR * (self.radii + self.radii[other])
                     sides.append(np.where(near & (self.radii[other] >= 0), other, own))
             neighbours, occupied = np.column_stack(sides).astype(np.uint32), self.radii >= 0
-            book.prepared["surface"] = _core.nodes.Surface(
+            book.prepared["surface"] = _core.Surface(
                 book.codes, book.weights.tolist(), neighbours, occupied.tolist()
             )
-        return book.prepared["surface"]
+        surface: _core.Surface = book.prepared["surface"]
+        return surface
 
     def measure(self, book: Codebook, grid: Grid, batches: Batches, node: NDArray[Any]) -> Coverage:
         """Return the coverage of cells whose nearest nodes are `node`."""

@@ -33,12 +33,20 @@ class Hierarchy:
         points = book.codes.astype(np.float64) * book.weights
         near = nearest(book, book.codes.T, _NEIGHBOURS + 1)[0]
         pairs = np.column_stack([np.repeat(np.arange(len(near)), near.shape[1]), near.ravel()])
-        edges = summed(np.r_[survey.links, pairs], np.r_[survey.link_shares, np.zeros(len(pairs))])
+        pairs, weights = summed(
+            np.r_[survey.links, pairs], np.r_[survey.link_shares, np.zeros(len(pairs))]
+        )
         # Codes can fit their cells exactly.
         least = 1e-8 * points.var(axis=0).mean() or 1.0
         variances = np.square(survey.spreads, dtype=np.float64) + least
-        found = np.array(_core.nodes.hierarchy(points, variances, survey.shares.tolist(), edges))
-        return cls(found[:, :2].astype(np.intp), found[:, 2], points, survey)
+        found = _core.hierarchy(
+            means=points,
+            variances=variances,
+            shares=survey.shares.tolist(),
+            pairs=pairs,
+            weights=weights,
+        )
+        return cls(found.clusters, found.costs, points, survey)
 
     def suggest_k(self) -> int:
         """Return the number of clusters at which joining any two first becomes costly."""

@@ -19,8 +19,10 @@ MAX_TSNE_NODES = 128 * 128
 _PERPLEXITY = 15
 # The share of t-SNE's affinities that comes from the cells that link nodes.
 _LINKS = 0.3
-# Steps, the factor on attraction, and the momentum.
-_PHASES = [(100, 4.0, 0.5), (700, 0.9, 0.9)]
+_PHASES = [
+    _core.Phase(steps=100, exaggeration=4.0, momentum=0.5),
+    _core.Phase(steps=700, exaggeration=0.9, momentum=0.9),
+]
 # "stretch" spaces neighbours by this power of the distance between their codes.
 _STRETCH = 2.0
 
@@ -59,8 +61,8 @@ def _tsne(book: Codebook, grid: Grid, survey: Survey, seed: int) -> Floats:
         -0.5, 0.5, (len(book.codes), len(grid))
     )
     positions: Floats = ((start - start.mean(axis=0)) / max(grid)).astype(np.float32)
-    with progress("Laying out", sum(phase[0] for phase in _PHASES)) as advance:
-        _core.nodes.tsne(positions, (pairs, weights / (2 * weights.sum())), _PHASES, advance)
+    with progress("Laying out", sum(phase.steps for phase in _PHASES)) as advance:
+        _core.tsne(positions, pairs, weights / (2 * weights.sum()), _PHASES, advance)
     return positions
 
 

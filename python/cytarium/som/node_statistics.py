@@ -60,7 +60,7 @@ class Survey:
         reach = float(np.sort(distances[:2000, 0])[-1 - min(len(node), 2000) // 200])
         sums = np.zeros(book.codes.T.shape)
         most = np.square(reach / np.where(weights > 0, weights, 1.0))
-        _core.nodes.scatter(list(columns), node, book.codes.T, most.tolist(), sums)
+        _core.sum_squares(list(columns), node, book.codes.T, most.tolist(), sums)
         seen = np.bincount(node, minlength=len(counts))
         variances = (sums.T + _PRIOR_CELLS * sums.sum(axis=1) / len(node)) / (seen + _PRIOR_CELLS)[
             :, None

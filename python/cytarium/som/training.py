@@ -124,7 +124,7 @@ def train(
                 totals *= ((totals[-1] + 1) / (totals[-1].mean() + 1)) ** _MODE_SEEKING
             if elastic:
                 totals[:-1] -= totals[-1] * codes.T
-            _core.som.smooth(totals, grid, radius)
+            _core.smooth_totals(totals, grid, radius)
             if elastic:
                 totals[:-1] += totals[-1] * codes.T
             sums = totals[:-1].T + _INERTIA * codes.astype(np.float64)
@@ -138,5 +138,11 @@ def _give_rare_populations_nodes(
 ) -> None:
     book, fit = Codebook(codes, weights, grid_positions(grid)), Results.empty(len(sample))
     Cpu().map_cells(book, None, one_batch(sample.columns), fit)
-    found = (fit.node, fit.distance)
-    _core.som.relocate(list(sample.columns), found, weights.tolist(), book.positions, codes)
+    _core.relocate(
+        list(sample.columns),
+        nodes=fit.node,
+        distances=fit.distance,
+        weights=weights.tolist(),
+        positions=book.positions,
+        codes=codes,
+    )

@@ -10,9 +10,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from cytarium import _core
 from cytarium._base.checks import listing, require_columns
 from cytarium._base.groups import Doubles, levels_of
-from cytarium._core import summary
 
 ALPHA = 0.05
 """The level that a design must be able to reach, and that pictures mark by default."""
@@ -109,10 +109,11 @@ class Design:
 
     def p_values(self, values: Doubles) -> list[pl.Series]:
         """Test each row of rows x samples, in which NaN is a missing value."""
-        tests = summary.rank_tests(values, self._second, self._blocks, self._paired)
+        tests = _core.rank_tests(
+            values, second=self._second, blocks=self._blocks, paired=self._paired
+        )
         tails = [
-            (lower, higher) if exact else (_normal(lower), _normal(higher))
-            for lower, higher, exact in tests
+            (t.lower, t.higher) if t.exact else (_normal(t.lower), _normal(t.higher)) for t in tests
         ]
         lower, higher = np.reshape(tails, (-1, 2)).T
         both = np.minimum(2 * np.minimum(lower, higher), 1)

@@ -6,11 +6,11 @@ from typing import NamedTuple, Self
 import numpy as np
 import polars as pl
 
+from cytarium import _core
 from cytarium._base.cells import Frame, Markers, marker_names, schema_of
 from cytarium._base.checks import listing, whole
 from cytarium._base.groups import Doubles, Groups, distinct, joined
 from cytarium._base.runtime import threads
-from cytarium._core import summary
 from cytarium.stats.populations import Table, require_room
 
 # Values held at one time: 256 MB. Groups that do not fit take further passes over the cells.
@@ -91,7 +91,7 @@ def _search(data: Frame, markers: Sequence[str], groups: Groups) -> Doubles:
     found = []
     for start in range(0, len(markers), step):
         some = markers[start : start + step]
-        search = summary.Medians(groups.sizes.astype(np.uint32), len(some), budget)
+        search = _core.Medians(groups.sizes.astype(np.uint32), len(some), budget)
         result = None
         while result is None:
             groups.feed(data, some, search.add, "Finding medians", index)

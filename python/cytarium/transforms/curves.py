@@ -96,16 +96,18 @@ Transform: TypeAlias = Arcsinh | Logicle
 
 
 @lru_cache(maxsize=1024)
-def _kernel(transform: Transform) -> Any:
+def _kernel(transform: Transform) -> _core.Transform:
     if isinstance(transform, Arcsinh):
-        return _core.events.Transform(transform.cofactor, None)
+        return _core.Transform.arcsinh(transform.cofactor)
     # Against an arcsinh that bends at the same place, the logicle is nearly a straight line.
     decade = 1 / (transform.m + transform.a)
     cofactor = float(transform.inverse(transform.centre + (transform.w / 2 + 0.3) * decade))
     offsets = np.linspace(0, (_REACH / math.log(10) + 2 * transform.w + 2) * decade, 4 * _KNOTS)
     reached = np.arcsinh(transform.inverse(transform.centre + offsets) / cofactor)
     values = np.interp(np.linspace(0, _REACH, _KNOTS), reached, offsets)
-    return _core.events.Transform(cofactor, (transform.centre, _REACH / (_KNOTS - 1), values))
+    return _core.Transform.curve(
+        cofactor, centre=transform.centre, spacing=_REACH / (_KNOTS - 1), values=values
+    )
 
 
 def transformed(data: DataT, transforms: Mapping[str, Transform]) -> DataT:
@@ -124,13 +126,11 @@ def transformed(data: DataT, transforms: Mapping[str, Transform]) -> DataT:
         values, out = data.ravel("K"), whole.ravel("K")
         for start in range(0, len(out), _RUN):
             run = slice(start, start + _RUN)
-            _core.events.transform(
-                kernels[:1], [np.require(values[run], np.float32, "A")], [out[run]]
-            )
+            _core.transform(kernels[:1], [np.require(values[run], np.float32, "A")], [out[run]])
         return whole
     outputs = empty_columns(data, len(kernels))
     for rows, columns in Cells(data, list(transforms)).batches():
-        _core.events.transform(kernels, columns, [out[rows] for out in outputs])
+        _core.transform(kernels, columns, [out[rows] for out in outputs])
     if isinstance(data, np.ndarray):
         return np.asarray(outputs.T)
     return replaced(data, dict(zip(transforms, outputs, strict=True)))
@@ -143,7 +143,7 @@ def _is_plain(array: NDArray[Any]) -> bool:
 def _on_batch(transform: Transform, batch: pl.Series) -> pl.Series:
     out = np.empty(len(batch), np.float32)
     values = batch if batch.dtype == pl.Float32 else batch.cast(pl.Float32)
-    _core.events.transform([_kernel(transform)], [values.to_numpy()], [out])
+    _core.transform([_kernel(transform)], [values.to_numpy()], [out])
     return as_series(out, batch)
 
 

@@ -158,5 +158,5 @@ def compensate(
 def _mix(data: pl.DataFrame | NDArray[Any], names: Sequence[str], weights: NDArray[Any]) -> Any:
     outputs = empty_columns(data, len(names))
     for rows, inputs in Cells(data, names).batches():
-        _core.events.mix(inputs, weights, [out[rows] for out in outputs])
+        _core.mix(inputs, weights, [out[rows] for out in outputs])
     return outputs

@@ -1,7 +1,7 @@
 //! Borrowing NumPy arrays for the kernels.
 
 use cytarium_core::Columns;
-use numpy::PyReadonlyArray1;
+use numpy::{Element, PyReadonlyArray1, PyReadwriteArray1};
 use pyo3::prelude::*;
 
 use crate::errors::to_python;
@@ -11,4 +11,14 @@ pub type PyColumns<'py> = Vec<PyReadonlyArray1<'py, f32>>;
 
 pub fn columns<'a>(arrays: &'a PyColumns<'_>) -> PyResult<Columns<'a>> {
     Columns::new(arrays.iter().map(|array| array.as_array()).collect()).map_err(to_python)
+}
+
+/// Borrows contiguous arrays to fill.
+pub fn slices<'a, T: Element>(
+    arrays: &'a mut [PyReadwriteArray1<'_, T>],
+) -> PyResult<Vec<&'a mut [T]>> {
+    arrays
+        .iter_mut()
+        .map(|out| Ok(out.as_slice_mut()?))
+        .collect()
 }

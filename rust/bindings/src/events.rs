@@ -1,100 +1,136 @@
-//! `cytarium._core.events`: decoding, compensating and transforming.
+//! Decoding, compensating and transforming.
 
 use std::path::PathBuf;
 
-use cytarium_core::events::{self as kernels, Decoder, Field, Output, Scaling, Source, Storage};
+use cytarium_core::events::{self as kernels, Amplification, Destination, Segment, Storage};
 use numpy::{PyReadonlyArray1, PyReadonlyArray2, PyReadwriteArray1};
 use pyo3::prelude::*;
 
-use crate::arrays::{PyColumns, columns};
+use crate::arrays::{PyColumns, columns, slices};
 use crate::errors::to_python;
 use crate::runtime;
-
-#[pymodule]
-pub mod events {
-    #[pymodule_export]
-    use super::{Transform, decode, mix, transform};
-}
 
 /// Up to this many values are done sooner on the calling thread than they are handed to the pool.
 const SHORT: usize = 1 << 18;
 
-/// Offset, bytes, mask (none for a float), factor and rate (zero for a linear channel).
-type PyField = (usize, usize, Option<u64>, f64, f64);
+/// One channel within an event's bytes.
+///
+/// `mask` has the bits of an integer that count, and is `None` for a float. A stored `x` stands
+/// for `factor * x`, or for `factor * exp(rate * x)` unless `rate` is zero.
+#[pyclass(frozen)]
+pub struct Field(kernels::Field);
 
-fn field((offset, bytes, mask, factor, rate): PyField) -> Field {
-    let storage = match (mask, bytes) {
-        (Some(mask), _) => Storage::Integer { bytes, mask },
-        (None, 4) => Storage::Single,
-        (None, _) => Storage::Double,
-    };
-    let scaling = if rate == 0.0 {
-        Scaling::Linear { factor }
-    } else {
-        Scaling::Logarithmic { factor, rate }
-    };
-    Field {
-        offset,
-        storage,
-        scaling,
+#[pymethods]
+impl Field {
+    #[new]
+    #[pyo3(signature = (*, offset, size, mask, factor, rate))]
+    fn new(offset: usize, size: usize, mask: Option<u64>, factor: f64, rate: f64) -> Self {
+        let storage = match (mask, size) {
+            (Some(mask), bytes) => Storage::Integer { bytes, mask },
+            (None, 4) => Storage::Single,
+            (None, _) => Storage::Double,
+        };
+        let amplification = if rate == 0.0 {
+            Amplification::Linear { factor }
+        } else {
+            Amplification::Logarithmic { factor, rate }
+        };
+        Self(kernels::Field {
+            offset,
+            storage,
+            amplification,
+        })
     }
 }
 
 #[derive(FromPyObject)]
-enum PySource<'py> {
-    File(PathBuf, u64),
-    Memory(PyReadonlyArray1<'py, u8>),
-}
-
-#[derive(FromPyObject)]
-enum PyOutput<'py> {
+enum PyDestination<'py> {
     Single(PyReadwriteArray1<'py, f32>),
     Double(PyReadwriteArray1<'py, f64>),
 }
 
-/// Fills `outputs` from events at a path and an offset, or in an array of bytes.
-///
-/// `layout` is the stride and whether it is big-endian; `compensation` is its inputs and weights.
-#[pyfunction]
-fn decode(
-    py: Python<'_>,
-    source: PySource<'_>,
-    layout: (usize, bool),
-    plain: Vec<PyField>,
-    compensation: (Vec<PyField>, Vec<Vec<f64>>),
-    mut outputs: Vec<PyOutput<'_>>,
-    advance: Option<Py<PyAny>>,
-) -> PyResult<()> {
-    let ((stride, big_endian), (mixed, weights)) = (layout, compensation);
-    let decoder = Decoder {
-        stride,
-        big_endian,
-        plain: plain.into_iter().map(field).collect(),
-        mixed: mixed.into_iter().map(field).collect(),
-        weights,
-    };
-    let source = match &source {
-        PySource::File(path, offset) => Source::File {
-            path,
-            offset: *offset,
-        },
-        PySource::Memory(bytes) => Source::Memory(bytes.as_slice()?),
-    };
-    let outputs = outputs
-        .iter_mut()
-        .map(|out| match out {
-            PyOutput::Single(out) => out.as_slice_mut().map(Output::Single),
-            PyOutput::Double(out) => out.as_slice_mut().map(Output::Double),
+/// What to take from each event of `stride` bytes: the `plain` fields, and then the sum of the
+/// `mixed` ones under each row of `weights`.
+#[pyclass(frozen)]
+pub struct Decoder(kernels::Decoder);
+
+#[pymethods]
+impl Decoder {
+    #[new]
+    #[pyo3(signature = (*, stride, big_endian, plain, mixed, weights))]
+    fn new(
+        stride: usize,
+        big_endian: bool,
+        plain: Vec<Bound<'_, Field>>,
+        mixed: Vec<Bound<'_, Field>>,
+        weights: Vec<Vec<f64>>,
+    ) -> Self {
+        let [plain, mixed] = [plain, mixed].map(|all| all.iter().map(|one| one.get().0).collect());
+        Self(kernels::Decoder {
+            stride,
+            big_endian,
+            plain,
+            mixed,
+            weights,
         })
-        .collect::<Result<_, _>>()?;
-    runtime::run_reporting(py, advance.as_ref(), |control| {
-        decoder.decode(source, outputs, control)
-    })
+    }
+
+    /// Fills `outputs` from the events that start `offset` bytes into a file.
+    fn decode_file(
+        &self,
+        py: Python<'_>,
+        path: PathBuf,
+        offset: u64,
+        outputs: Vec<PyDestination<'_>>,
+        advance: Option<Py<PyAny>>,
+    ) -> PyResult<()> {
+        self.decode(
+            py,
+            Segment::File {
+                path: &path,
+                offset,
+            },
+            outputs,
+            advance,
+        )
+    }
+
+    /// Fills `outputs` from the events in `content`.
+    fn decode_bytes(
+        &self,
+        py: Python<'_>,
+        content: PyReadonlyArray1<'_, u8>,
+        outputs: Vec<PyDestination<'_>>,
+        advance: Option<Py<PyAny>>,
+    ) -> PyResult<()> {
+        self.decode(py, Segment::Memory(content.as_slice()?), outputs, advance)
+    }
+}
+
+impl Decoder {
+    fn decode(
+        &self,
+        py: Python<'_>,
+        segment: Segment<'_>,
+        mut outputs: Vec<PyDestination<'_>>,
+        advance: Option<Py<PyAny>>,
+    ) -> PyResult<()> {
+        let outputs = outputs
+            .iter_mut()
+            .map(|out| match out {
+                PyDestination::Single(out) => out.as_slice_mut().map(Destination::Single),
+                PyDestination::Double(out) => out.as_slice_mut().map(Destination::Double),
+            })
+            .collect::<Result<_, _>>()?;
+        runtime::run_reporting(py, advance.as_ref(), |control| {
+            self.0.decode(segment, outputs, control)
+        })
+    }
 }
 
 /// Fills each of `outputs` with the sum of `inputs` under its row of `weights`.
 #[pyfunction]
-fn mix(
+pub fn mix(
     py: Python<'_>,
     inputs: PyColumns<'_>,
     weights: PyReadonlyArray2<'_, f64>,
@@ -107,27 +143,36 @@ fn mix(
     })
 }
 
-/// Arcsinh, or a curve over it, given as its centre, its step and its values.
+/// Arcsinh, or a curve over it.
 #[pyclass(frozen)]
-struct Transform(kernels::Transform);
+pub struct Transform(kernels::Transform);
 
 #[pymethods]
 impl Transform {
-    #[new]
-    fn new(cofactor: f64, curve: Option<(f64, f64, PyReadonlyArray1<'_, f64>)>) -> PyResult<Self> {
-        let transform = match curve {
-            Some((centre, step, values)) => {
-                kernels::Transform::curve(cofactor, centre, step, values.as_slice()?)
-            }
-            None => kernels::Transform::arcsinh(cofactor),
-        };
-        transform.map(Self).map_err(to_python)
+    #[staticmethod]
+    fn arcsinh(cofactor: f64) -> PyResult<Self> {
+        kernels::Transform::arcsinh(cofactor)
+            .map(Self)
+            .map_err(to_python)
+    }
+
+    /// The curve that is `centre + values[i]` where the arcsinh is `i * spacing`.
+    #[staticmethod]
+    #[pyo3(signature = (cofactor, *, centre, spacing, values))]
+    fn curve(
+        cofactor: f64,
+        centre: f64,
+        spacing: f64,
+        values: PyReadonlyArray1<'_, f64>,
+    ) -> PyResult<Self> {
+        let curve = kernels::Transform::curve(cofactor, centre, spacing, values.as_slice()?);
+        curve.map(Self).map_err(to_python)
     }
 }
 
 /// Transforms each of `inputs` into its output, with its own transform.
 #[pyfunction]
-fn transform(
+pub fn transform(
     py: Python<'_>,
     transforms: Vec<Bound<'_, Transform>>,
     inputs: PyColumns<'_>,
@@ -135,18 +180,11 @@ fn transform(
 ) -> PyResult<()> {
     let transforms: Vec<_> = transforms.iter().map(|bound| &bound.get().0).collect();
     let (inputs, outputs) = (columns(&inputs)?, slices(&mut outputs)?);
-    let jobs = kernels::Jobs::new(&transforms, &inputs, outputs).map_err(to_python)?;
+    let pieces = kernels::Pieces::new(&transforms, &inputs, outputs).map_err(to_python)?;
     if inputs.cells() * inputs.markers() <= SHORT {
         let control = runtime::control(py)?;
-        py.detach(|| jobs.run_here(&control));
+        py.detach(|| pieces.run_here(&control));
         return Ok(());
     }
-    runtime::run(py, |control| jobs.run(control))
-}
-
-fn slices<'a>(arrays: &'a mut [PyReadwriteArray1<'_, f32>]) -> PyResult<Vec<&'a mut [f32]>> {
-    arrays
-        .iter_mut()
-        .map(|out| Ok(out.as_slice_mut()?))
-        .collect()
+    runtime::run(py, |control| pieces.run(control))
 }

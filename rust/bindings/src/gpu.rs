@@ -1,26 +1,41 @@
-//! What the GPU path needs from Rust: the shaders' text, and fast copies.
+//! What the GPU path needs from Rust: the shaders' text, scaled codes and fast copies.
 
 use std::collections::HashMap;
 
-use cytarium_core::staging;
-use numpy::{PyReadonlyArray1, PyReadwriteArray1};
+use cytarium_core::{som, staging};
+use numpy::{
+    IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2, PyReadwriteArray1,
+};
 use pyo3::prelude::*;
 
-use crate::arrays::{PyColumns, columns};
+use crate::arrays::{PyColumns, columns, slices};
+use crate::errors::to_python;
 use crate::runtime::run;
 
-#[pymodule]
-pub mod gpu {
-    #[pymodule_export]
-    use super::{shaders, stage, unstage};
+/// A map's codes in the units of a search, as the CPU's index has them.
+#[pyclass(frozen, get_all)]
+pub struct ScaledCodes {
+    unit: f32,
+    factors: Py<PyArray1<f32>>,
+    codes: Py<PyArray2<f32>>,
+}
 
-    #[pymodule_export]
-    const TILE: usize = super::staging::TILE;
+#[pymethods]
+impl ScaledCodes {
+    #[new]
+    fn new(py: Python<'_>, codes: PyReadonlyArray2<f32>, weights: Vec<f32>) -> PyResult<Self> {
+        let scaled = som::ScaledCodes::new(codes.as_array(), &weights).map_err(to_python)?;
+        Ok(Self {
+            unit: scaled.unit,
+            factors: scaled.factors.into_pyarray(py).unbind(),
+            codes: scaled.codes.into_pyarray(py).unbind(),
+        })
+    }
 }
 
 /// The text of each file in `wgsl/`, by stem.
 #[pyfunction]
-fn shaders() -> HashMap<&'static str, &'static str> {
+pub fn shaders() -> HashMap<&'static str, &'static str> {
     HashMap::from([
         ("accumulate", include_str!("../../../wgsl/accumulate.wgsl")),
         ("project", include_str!("../../../wgsl/project.wgsl")),
@@ -29,7 +44,7 @@ fn shaders() -> HashMap<&'static str, &'static str> {
 }
 
 #[pyfunction]
-fn stage(
+pub fn stage(
     py: Python<'_>,
     cells: PyColumns,
     mut tiles: PyReadwriteArray1<f32>,
@@ -40,12 +55,12 @@ fn stage(
 }
 
 #[pyfunction]
-fn unstage(
+pub fn unstage(
     py: Python<'_>,
     words: PyReadonlyArray1<u32>,
     mut rows: Vec<PyReadwriteArray1<u32>>,
 ) -> PyResult<()> {
     let words = words.as_slice()?;
-    let rows = (rows.iter_mut().map(|row| row.as_slice_mut())).collect::<Result<_, _>>()?;
+    let rows = slices(&mut rows)?;
     run(py, |_| staging::unstage(words, rows))
 }

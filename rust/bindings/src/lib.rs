@@ -1,4 +1,4 @@
-//! `cytarium._core`: arrays in, arrays out. Each topic is a submodule with its own file.
+//! `cytarium._core`: arrays in, arrays out. `python/cytarium/_core.pyi` states the types.
 
 mod arrays;
 mod errors;
@@ -17,20 +17,24 @@ mod _core {
     #[pymodule_export]
     use crate::errors::NotFinite;
     #[pymodule_export]
-    use crate::events::events;
+    use crate::events::{Decoder, Field, Transform, mix, transform};
     #[pymodule_export]
-    use crate::gpu::gpu;
+    use crate::gpu::{ScaledCodes, shaders, stage, unstage};
     #[pymodule_export]
     use crate::mondrian::mondrian;
     #[pymodule_export]
-    use crate::nodes::nodes;
+    use crate::nodes::{Merges, Phase, Surface, hierarchy, sum_squares, tsne};
     #[pymodule_export]
-    use crate::runtime::{set_threads, threads};
+    use crate::runtime::{set_threads, simd_level, simd_levels, threads};
     #[pymodule_export]
-    use crate::som::som;
+    use crate::som::{Index, Projector, relocate, smooth_totals};
     #[pymodule_export]
-    use crate::summary::summary;
+    use crate::summary::{Medians, NearestCells, Tails, rank_tests, rasterize};
 
+    #[pymodule_export]
+    const CLIP: f32 = cytarium_core::som::CLIP;
+    #[pymodule_export]
+    const TILE: usize = cytarium_core::staging::TILE;
     #[pymodule_export]
     #[allow(non_upper_case_globals)]
     const version: &str = env!("CARGO_PKG_VERSION");

@@ -1,22 +1,18 @@
 //! Clusters, layouts and the surface of a trained map.
 
-use cytarium_core::nodes::{self as kernels, Edge, Phase};
-use numpy::{PyReadonlyArray1, PyReadonlyArray2, PyReadwriteArray1, PyReadwriteArray2};
+use cytarium_core::nodes::{self as kernels, Edge};
+use numpy::ndarray::Array2;
+use numpy::{
+    IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2, PyReadwriteArray1,
+    PyReadwriteArray2,
+};
 use pyo3::prelude::*;
 
 use crate::arrays::{PyColumns, columns};
 use crate::runtime::{run, run_reporting};
 
-#[pymodule]
-pub mod nodes {
-    #[pymodule_export]
-    use super::{Surface, hierarchy, scatter, tsne};
-}
-
-/// Pairs of nodes (edges x 2), and a weight for each pair.
-type PyEdges<'py> = (PyReadonlyArray2<'py, u32>, PyReadonlyArray1<'py, f64>);
-
-fn edge_list((pairs, weights): &PyEdges) -> PyResult<Vec<Edge>> {
+/// From pairs of nodes (edges x 2), and a weight for each pair.
+fn edges(pairs: &PyReadonlyArray2<u32>, weights: &PyReadonlyArray1<f64>) -> PyResult<Vec<Edge>> {
     let edges = pairs
         .as_slice()?
         .as_chunks()
@@ -28,36 +24,76 @@ fn edge_list((pairs, weights): &PyEdges) -> PyResult<Vec<Edge>> {
         .collect())
 }
 
+/// The merges of a map's nodes in order: their two clusters (merges x 2), and their costs.
+#[pyclass(frozen, get_all)]
+pub struct Merges {
+    clusters: Py<PyArray2<isize>>,
+    costs: Py<PyArray1<f64>>,
+}
+
 #[pyfunction]
-fn hierarchy(
+#[pyo3(signature = (*, means, variances, shares, pairs, weights))]
+pub fn hierarchy(
     py: Python<'_>,
     means: PyReadonlyArray2<f64>,
     variances: PyReadonlyArray2<f64>,
     shares: Vec<f64>,
-    edges: PyEdges,
-) -> PyResult<Vec<Edge>> {
-    let (means, variances, edges) = (means.as_array(), variances.as_array(), edge_list(&edges)?);
-    run(py, |control| {
+    pairs: PyReadonlyArray2<u32>,
+    weights: PyReadonlyArray1<f64>,
+) -> PyResult<Merges> {
+    let (means, variances) = (means.as_array(), variances.as_array());
+    let edges = edges(&pairs, &weights)?;
+    let merges = run(py, |control| {
         kernels::hierarchy(means, variances, &shares, &edges, control)
+    })?;
+    let cluster = |(merge, side): (usize, usize)| merges[merge].clusters[side] as isize;
+    let clusters = Array2::from_shape_fn((merges.len(), 2), cluster);
+    Ok(Merges {
+        clusters: clusters.into_pyarray(py).unbind(),
+        costs: PyArray1::from_iter(py, merges.iter().map(|merge| merge.cost)).unbind(),
     })
 }
 
+/// A run of t-SNE's gradient steps with the same settings.
+#[pyclass(frozen)]
+pub struct Phase(kernels::Phase);
+
+#[pymethods]
+impl Phase {
+    #[new]
+    #[pyo3(signature = (*, steps, exaggeration, momentum))]
+    fn new(steps: usize, exaggeration: f32, momentum: f32) -> Self {
+        Self(kernels::Phase {
+            steps,
+            exaggeration,
+            momentum,
+        })
+    }
+
+    #[getter]
+    fn steps(&self) -> usize {
+        self.0.steps
+    }
+}
+
 #[pyfunction]
-fn tsne(
+pub fn tsne(
     py: Python<'_>,
     mut positions: PyReadwriteArray2<f32>,
-    affinities: PyEdges,
-    phases: Vec<Phase>,
+    pairs: PyReadonlyArray2<u32>,
+    weights: PyReadonlyArray1<f64>,
+    phases: Vec<Bound<'_, Phase>>,
     advance: Py<PyAny>,
 ) -> PyResult<()> {
-    let (positions, affinities) = (positions.as_array_mut(), edge_list(&affinities)?);
+    let (positions, affinities) = (positions.as_array_mut(), edges(&pairs, &weights)?);
+    let phases: Vec<_> = phases.iter().map(|phase| phase.get().0).collect();
     run_reporting(py, Some(&advance), |control| {
         kernels::tsne(positions, &affinities, &phases, control)
     })
 }
 
 #[pyfunction]
-fn scatter(
+pub fn sum_squares(
     py: Python<'_>,
     cells: PyColumns,
     nodes: PyReadonlyArray1<u32>,
@@ -67,12 +103,14 @@ fn scatter(
 ) -> PyResult<()> {
     let (cells, nodes) = (columns(&cells)?, nodes.as_slice()?);
     let (codes, sums) = (codes.as_array(), sums.as_array_mut());
-    run(py, |_| kernels::scatter(&cells, nodes, codes, &most, sums))
+    run(py, |_| {
+        kernels::sum_squares(&cells, nodes, codes, &most, sums)
+    })
 }
 
 /// The triangles around each node of a map.
 #[pyclass(frozen)]
-struct Surface(kernels::Surface);
+pub struct Surface(kernels::Surface);
 
 #[pymethods]
 impl Surface {

@@ -64,14 +64,28 @@ pub fn threads(py: Python<'_>) -> PyResult<usize> {
     Ok(pool(py)?.current_num_threads())
 }
 
-/// A control on the instruction set that `CYTARIUM_SIMD` names, or else on the best one.
+/// The instruction sets that this machine runs, the best first.
+#[pyfunction]
+pub fn simd_levels() -> Vec<&'static str> {
+    simd::levels().into_iter().map(|(name, _)| name).collect()
+}
+
+/// The instruction set that kernels use: the one that `CYTARIUM_SIMD` names, or else the best.
 ///
 /// Python changes the environment under the GIL, so it is read under the GIL.
-pub fn control(_: Python<'_>) -> PyResult<Control> {
-    match std::env::var("CYTARIUM_SIMD") {
-        Ok(name) if !name.is_empty() => simd::named(&name).map(Control::new).map_err(to_python),
-        _ => Ok(Control::default()),
-    }
+#[pyfunction]
+pub fn simd_level(_py: Python<'_>) -> String {
+    let chosen = std::env::var("CYTARIUM_SIMD")
+        .ok()
+        .filter(|name| !name.is_empty());
+    chosen.unwrap_or_else(|| simd_levels()[0].into())
+}
+
+/// A control for one kernel, on [`simd_level`].
+pub fn control(py: Python<'_>) -> PyResult<Control> {
+    simd::named(&simd_level(py))
+        .map(Control::new)
+        .map_err(to_python)
 }
 
 /// Runs `kernel` on the pool without the GIL. Ctrl-C stops it through its [`Control`].

@@ -1,46 +1,30 @@
 //! The map's kernels: searching, projecting and the steps of training.
 
-use cytarium_core::embed::{self, Outputs, Settings, Weighting};
-use cytarium_core::{simd, som as kernels};
+use cytarium_core::embed::{self, Neighbourhood, Outputs, Weighting};
+use cytarium_core::som as kernels;
 use numpy::{PyReadonlyArray1, PyReadonlyArray2, PyReadwriteArray1, PyReadwriteArray2};
-use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
-use crate::arrays::{PyColumns, columns};
+use crate::arrays::{PyColumns, columns, slices};
 use crate::runtime::run;
 
-#[pymodule]
-pub mod som {
-    #[pymodule_export]
-    use super::{Index, Layout, relocate, simd_levels, smooth};
-}
-
-/// The instruction sets that this machine runs, the best first.
-#[pyfunction]
-fn simd_levels() -> Vec<&'static str> {
-    simd::levels().into_iter().map(|(name, _)| name).collect()
-}
-
-/// A map's codes, ready for searching with one instruction set.
+/// A map's codes, ready for searching.
 #[pyclass(frozen)]
-struct Index(kernels::Index);
+pub struct Index(kernels::Index);
 
 #[pymethods]
 impl Index {
     #[new]
-    #[pyo3(signature = (codes, weights, level, earlier=None))]
+    #[pyo3(signature = (codes, weights, earlier=None))]
     fn new(
         py: Python<'_>,
         codes: PyReadonlyArray2<f32>,
         weights: Vec<f32>,
-        level: &str,
         earlier: Option<&Self>,
     ) -> PyResult<Self> {
-        let (_, level) = (simd::levels().into_iter().find(|(name, _)| *name == level))
-            .ok_or_else(|| PyValueError::new_err(format!("this machine cannot run {level}")))?;
         let codes = codes.as_array();
         let earlier = earlier.map(|index| &index.0);
-        run(py, |_| kernels::Index::new(codes, &weights, level, earlier)).map(Self)
+        run(py, |_| kernels::Index::new(codes, &weights, earlier)).map(Self)
     }
 
     fn assign(
@@ -101,10 +85,10 @@ impl Index {
 
 /// An [`Index`] with its nodes' positions, ready for projecting.
 #[pyclass(frozen)]
-struct Layout(Py<Index>, embed::Layout);
+pub struct Projector(Py<Index>, embed::Projector);
 
 #[pymethods]
-impl Layout {
+impl Projector {
     #[new]
     fn new(
         py: Python<'_>,
@@ -113,39 +97,48 @@ impl Layout {
         a: f32,
     ) -> PyResult<Self> {
         let (positions, codes) = (positions.as_array(), &index.get().0);
-        let layout = run(py, |_| embed::Layout::new(codes, positions, a))?;
-        Ok(Self(index, layout))
+        let projector = run(py, |control| {
+            embed::Projector::new(codes, positions, a, control)
+        })?;
+        Ok(Self(index, projector))
     }
 
-    /// The settings are n, k, and the `b` of smooth weights or `None` for the paper's.
+    /// `b` is the decay of the smooth weights, or `None` for the paper's.
+    #[pyo3(signature = (cells, *, n, k, b, position, nodes, distances))]
+    #[expect(clippy::too_many_arguments, reason = "Python gives them by name")]
     fn embed(
         &self,
         py: Python<'_>,
         cells: PyColumns,
-        settings: (usize, usize, Option<f32>),
+        n: usize,
+        k: usize,
+        b: Option<f32>,
         mut position: Vec<PyReadwriteArray1<f32>>,
         mut nodes: PyReadwriteArray1<u32>,
         mut distances: PyReadwriteArray1<f32>,
     ) -> PyResult<()> {
-        let (n, k, b) = settings;
         let weighting = b.map_or(Weighting::Paper, |b| Weighting::Smooth { b });
         let out = Outputs {
-            position: position
-                .iter_mut()
-                .map(|axis| axis.as_slice_mut())
-                .collect::<Result<_, _>>()?,
+            position: slices(&mut position)?,
             nodes: nodes.as_slice_mut()?,
             distances: distances.as_slice_mut()?,
         };
-        let (cells, settings) = (columns(&cells)?, Settings { n, k, weighting });
+        let (cells, neighbourhood) = (columns(&cells)?, Neighbourhood { n, k, weighting });
         run(py, |control| {
-            embed::embed(&self.0.get().0, &self.1, settings, &cells, out, control)
+            embed::embed(
+                &self.0.get().0,
+                &self.1,
+                neighbourhood,
+                &cells,
+                out,
+                control,
+            )
         })
     }
 }
 
 #[pyfunction]
-fn smooth(
+pub fn smooth_totals(
     py: Python<'_>,
     mut totals: PyReadwriteArray2<f64>,
     grid: Vec<usize>,
@@ -153,23 +146,26 @@ fn smooth(
 ) -> PyResult<()> {
     let totals = totals.as_array_mut();
     run(py, |control| {
-        kernels::smooth(totals, &grid, radius, control)
+        kernels::smooth_totals(totals, &grid, radius, control)
     })
 }
 
 #[pyfunction]
-fn relocate(
+#[pyo3(signature = (cells, *, nodes, distances, weights, positions, codes))]
+pub fn relocate(
     py: Python<'_>,
     cells: PyColumns,
-    fit: (PyReadonlyArray1<u32>, PyReadonlyArray1<f32>),
+    nodes: PyReadonlyArray1<u32>,
+    distances: PyReadonlyArray1<f32>,
     weights: Vec<f32>,
     positions: PyReadonlyArray2<f32>,
-
     mut codes: PyReadwriteArray2<f32>,
 ) -> PyResult<()> {
-    let (cells, fit) = (columns(&cells)?, (fit.0.as_slice()?, fit.1.as_slice()?));
+    let (cells, nodes, distances) = (columns(&cells)?, nodes.as_slice()?, distances.as_slice()?);
     let (positions, codes) = (positions.as_array(), codes.as_array_mut());
     run(py, |control| {
-        kernels::relocate(&cells, fit, &weights, positions, codes, control)
+        kernels::relocate(
+            &cells, nodes, distances, &weights, positions, codes, control,
+        )
     })
 }

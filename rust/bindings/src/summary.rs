@@ -1,125 +1,128 @@
-//! `cytarium._core.summary`: rasters, medians, neighbourhoods and rank tests.
+//! Rasters, medians, neighbourhoods and rank tests.
 
+use cytarium_core::summary as kernels;
+use cytarium_core::{Control, Result, require};
+use numpy::{
+    IntoPyArray, PyArray1, PyReadonlyArray1, PyReadonlyArray2, PyReadwriteArray2, PyReadwriteArray3,
+};
 use pyo3::prelude::*;
+use rayon::prelude::*;
 
-#[pymodule]
-pub mod summary {
-    use cytarium_core::summary::{self as kernels, Tails};
-    use cytarium_core::{Control, Result, require};
-    use numpy::{
-        IntoPyArray, PyArray1, PyReadonlyArray1, PyReadonlyArray2, PyReadwriteArray2,
-        PyReadwriteArray3,
-    };
-    use pyo3::prelude::*;
-    use rayon::prelude::*;
+use crate::arrays::{PyColumns, columns};
+use crate::errors::to_python;
+use crate::runtime::run;
 
-    use crate::arrays::{PyColumns, columns};
-    use crate::errors::to_python;
-    use crate::runtime::run;
+/// Adds cells (x, y, then values) to the images `counts` and `sums`.
+#[pyfunction]
+pub fn rasterize(
+    py: Python<'_>,
+    cells: PyColumns<'_>,
+    layers: Option<PyReadonlyArray1<'_, u32>>,
+    extent: [f64; 4],
+    mut counts: PyReadwriteArray3<'_, u32>,
+    mut sums: PyReadwriteArray2<'_, f64>,
+) -> PyResult<()> {
+    let cells = columns(&cells)?;
+    let layers = layers.as_ref().map(|l| l.as_slice()).transpose()?;
+    let (counts, sums) = (counts.as_array_mut(), sums.as_array_mut());
+    run(py, |control| {
+        kernels::rasterize(&cells, layers, extent, counts, sums, control)
+    })
+}
 
-    /// Adds cells (x, y, then values) to the images `counts` and `sums`.
-    #[pyfunction]
-    fn rasterize(
-        py: Python<'_>,
-        cells: PyColumns<'_>,
-        layers: Option<PyReadonlyArray1<'_, u32>>,
-        extent: [f64; 4],
-        mut counts: PyReadwriteArray3<'_, u32>,
-        mut sums: PyReadwriteArray2<'_, f64>,
-    ) -> PyResult<()> {
-        let cells = columns(&cells)?;
-        let layers = layers.as_ref().map(|l| l.as_slice()).transpose()?;
-        let (counts, sums) = (counts.as_array_mut(), sums.as_array_mut());
-        run(py, |control| {
-            kernels::rasterize(&cells, layers, extent, counts, sums, control)
-        })
+/// The search for each marker's median in each group.
+#[pyclass]
+pub struct Medians(kernels::Medians);
+
+#[pymethods]
+impl Medians {
+    #[new]
+    fn new(sizes: PyReadonlyArray1<'_, u32>, markers: usize, budget: usize) -> PyResult<Self> {
+        let medians = kernels::Medians::new(sizes.as_array().to_vec(), markers, budget);
+        medians.map(Self).map_err(to_python)
     }
 
-    /// The search for each marker's median in each group.
-    #[pyclass]
-    struct Medians(kernels::Medians);
-
-    #[pymethods]
-    impl Medians {
-        #[new]
-        fn new(sizes: PyReadonlyArray1<'_, u32>, markers: usize, budget: usize) -> PyResult<Self> {
-            let medians = kernels::Medians::new(sizes.as_array().to_vec(), markers, budget);
-            medians.map(Self).map_err(to_python)
-        }
-
-        fn add(&mut self, cells: PyColumns<'_>, groups: PyReadonlyArray1<'_, u32>) -> PyResult<()> {
-            let (py, cells, groups) = (groups.py(), columns(&cells)?, groups.as_slice()?);
-            run(py, |control| self.0.add(&cells, groups, control))
-        }
-
-        fn end_pass<'py>(
-            &mut self,
-            py: Python<'py>,
-        ) -> PyResult<Option<Bound<'py, PyArray1<f64>>>> {
-            let medians = self.0.end_pass().map_err(to_python)?;
-            Ok(medians.map(|medians| medians.into_pyarray(py)))
-        }
+    fn add(&mut self, cells: PyColumns<'_>, groups: PyReadonlyArray1<'_, u32>) -> PyResult<()> {
+        let (py, cells, groups) = (groups.py(), columns(&cells)?, groups.as_slice()?);
+        run(py, |control| self.0.add(&cells, groups, control))
     }
 
-    /// The search for the nearest neighbours of a few cells.
-    #[pyclass]
-    struct Neighbours(kernels::Neighbours);
+    fn end_pass<'py>(&mut self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyArray1<f64>>>> {
+        let medians = self.0.end_pass().map_err(to_python)?;
+        Ok(medians.map(|medians| medians.into_pyarray(py)))
+    }
+}
 
-    #[pymethods]
-    impl Neighbours {
-        #[new]
-        fn new(cells: PyColumns<'_>, rows: PyReadonlyArray1<'_, u32>, k: usize) -> PyResult<Self> {
-            let neighbours = kernels::Neighbours::new(&columns(&cells)?, rows.as_slice()?, k);
-            neighbours.map(Self).map_err(to_python)
-        }
+/// The search for the nearest neighbours of a few cells.
+#[pyclass]
+pub struct NearestCells(kernels::NearestCells);
 
-        fn add(&mut self, cells: PyColumns<'_>, labels: PyReadonlyArray1<'_, u32>) -> PyResult<()> {
-            let (py, cells, labels) = (labels.py(), columns(&cells)?, labels.as_slice()?);
-            run(py, |control| self.0.add(&cells, labels, control))
-        }
-
-        fn labels<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray1<u32>> {
-            self.0.labels().into_pyarray(py)
-        }
+#[pymethods]
+impl NearestCells {
+    #[new]
+    fn new(cells: PyColumns<'_>, rows: PyReadonlyArray1<'_, u32>, k: usize) -> PyResult<Self> {
+        let neighbours = kernels::NearestCells::new(&columns(&cells)?, rows.as_slice()?, k);
+        neighbours.map(Self).map_err(to_python)
     }
 
-    /// Tests each row of `values` (rows x samples): `second` against the other samples, within
-    /// `blocks` of columns. If `paired`, each block is a pair, with its second sample last.
-    ///
-    /// Returns (lower, higher, exact) for each row: p-values if exact, else normal deviates.
-    #[pyfunction]
-    fn rank_tests(
-        py: Python<'_>,
-        values: PyReadonlyArray2<'_, f64>,
-        second: Vec<bool>,
-        blocks: Vec<Vec<usize>>,
-        paired: bool,
-    ) -> PyResult<Vec<(f64, f64, bool)>> {
-        let values = values.as_array();
-        let test = |row: usize, control: &Control| -> Result<_> {
-            control.check()?;
-            let row = values.row(row).to_vec();
-            let side = |side: usize| blocks.iter().map(|b| row[b[side]]).collect::<Vec<_>>();
-            let tails = if paired {
-                kernels::signed_rank(&side(0), &side(1))
-            } else {
-                kernels::rank_sum(&row, &second, &blocks)
-            };
-            Ok(match tails {
-                Tails::Untested => (f64::NAN, f64::NAN, true),
-                Tails::Exact(lower, higher) => (lower, higher, true),
-                Tails::Normal(lower, higher) => (lower, higher, false),
-            })
+    fn add(&mut self, cells: PyColumns<'_>, labels: PyReadonlyArray1<'_, u32>) -> PyResult<()> {
+        let (py, cells, labels) = (labels.py(), columns(&cells)?, labels.as_slice()?);
+        run(py, |control| self.0.add(&cells, labels, control))
+    }
+
+    fn labels<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray1<u32>> {
+        self.0.labels().into_pyarray(py)
+    }
+}
+
+/// Two one-sided tests: p-values if `exact`, else normal deviates. NaN where nothing was tested.
+#[pyclass(frozen, get_all)]
+pub struct Tails {
+    lower: f64,
+    higher: f64,
+    exact: bool,
+}
+
+/// Tests each row of `values` (rows x samples): `second` against the other samples, within
+/// `blocks` of columns. If `paired`, each block is a pair, with its second sample last.
+#[pyfunction]
+#[pyo3(signature = (values, *, second, blocks, paired))]
+pub fn rank_tests(
+    py: Python<'_>,
+    values: PyReadonlyArray2<'_, f64>,
+    second: Vec<bool>,
+    blocks: Vec<Vec<usize>>,
+    paired: bool,
+) -> PyResult<Vec<Tails>> {
+    let values = values.as_array();
+    let test = |row: usize, control: &Control| -> Result<_> {
+        control.check()?;
+        let row = values.row(row).to_vec();
+        let side = |side: usize| blocks.iter().map(|b| row[b[side]]).collect::<Vec<_>>();
+        let tails = if paired {
+            kernels::signed_rank(&side(0), &side(1))
+        } else {
+            kernels::rank_sum(&row, &second, &blocks)
         };
-        run(py, |control| {
-            require!(
-                values.ncols() == second.len()
-                    && blocks.iter().flatten().all(|&i| i < second.len())
-                    && (!paired || blocks.iter().all(|pair| pair.len() == 2)),
-                "the values and the design do not fit together"
-            );
-            let rows = (0..values.nrows()).into_par_iter();
-            rows.map(|row| test(row, control)).collect()
+        let (lower, higher, exact) = match tails {
+            kernels::Tails::Untested => (f64::NAN, f64::NAN, true),
+            kernels::Tails::Exact(lower, higher) => (lower, higher, true),
+            kernels::Tails::Normal(lower, higher) => (lower, higher, false),
+        };
+        Ok(Tails {
+            lower,
+            higher,
+            exact,
         })
-    }
+    };
+    run(py, |control| {
+        require!(
+            values.ncols() == second.len()
+                && blocks.iter().flatten().all(|&i| i < second.len())
+                && (!paired || blocks.iter().all(|pair| pair.len() == 2)),
+            "the values and the design do not fit together"
+        );
+        let rows = (0..values.nrows()).into_par_iter();
+        rows.map(|row| test(row, control)).collect()
+    })
 }

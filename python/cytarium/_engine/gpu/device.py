@@ -18,7 +18,7 @@ Buffer: TypeAlias = Any
 Copy: TypeAlias = tuple[Buffer, Buffer, int]
 """From, to, and the number of leading bytes."""
 
-TILE: int = _core.gpu.TILE
+TILE = _core.TILE
 
 # Loop iterations in one invocation. Mesa's software device silently stops looping at 65,535.
 MAX_ITERATIONS = 30_000
@@ -106,7 +106,7 @@ class Device:
         buffers: Mapping[str, Buffer],
         groups: Callable[[int], tuple[int, ...]],
         span: tuple[int, int] | None = None,
-        **constants: int,
+        **constants: float,
     ) -> Step:
         """Bind `buffers` to `entry`, which is written as "file.function"."""
         pipeline = self._pipeline(entry, **constants)
@@ -158,9 +158,9 @@ class Device:
         _wait(self.handle.queue.on_submitted_work_done_async())
 
     def _parse(self, file: str) -> Any:
-        return self.handle.create_shader_module(label=file, code=_core.gpu.shaders()[file])
+        return self.handle.create_shader_module(label=file, code=_core.shaders()[file])
 
-    def _compile(self, entry: str, **constants: int) -> Any:
+    def _compile(self, entry: str, **constants: float) -> Any:
         file, function = entry.split(".")
         stage = {"module": self._module(file), "entry_point": function, "constants": constants}
         return self.handle.create_compute_pipeline(label=entry, layout="auto", compute=stage)

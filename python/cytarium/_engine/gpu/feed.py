@@ -35,7 +35,7 @@ class Feed:
             while start < total:
                 stop = min(start + self._capacity - count, total)
                 part = columns if stop - start == total else [c[start:stop] for c in columns]
-                _core.gpu.stage(part, mapped(self._open, np.float32), count)
+                _core.stage(part, mapped(self._open, np.float32), count)
                 start, count = stop, count + stop - start
                 if count == self._capacity:
                     yield self._swap(), count

@@ -97,7 +97,7 @@ class Mapper:
 
     def _collect(self, download: Buffer, rows: slice, out: Results) -> None:
         targets = [row[rows].view(np.uint32) for row in (out.node, out.distance, *out.position)]
-        _core.gpu.unstage(mapped(download, np.uint32, len(targets) * len(targets[0])), targets)
+        _core.unstage(mapped(download, np.uint32, len(targets) * len(targets[0])), targets)
         download.unmap()
 
 

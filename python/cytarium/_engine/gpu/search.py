@@ -6,13 +6,12 @@ import struct
 
 import numpy as np
 
+from cytarium import _core
 from cytarium._base.cells import Floats
 from cytarium._engine.gpu.device import Buffer, Device, Step, groups_of, spans
 from cytarium._engine.interface import Projection
 
-# The `CLIP` of search.wgsl, which it applies to the cells.
-_CLIP = 1e17
-# The shaders' `Job`: cells, markers, nodes, step, unit, k, n, a, b.
+# The shaders' `Job`: cells, markers, nodes, jump, unit, k, n, a, b.
 _JOB = struct.Struct("<4If2I2f12x")
 # Slots that a shader takes at a time.
 _ROUND = 32
@@ -30,9 +29,9 @@ class Search:
     def __init__(self, device: Device, nodes: int, markers: int) -> None:
         self._device, self._nodes, self._markers = device, nodes, markers
         self._slots = -(-nodes // _ROUND) * _ROUND
-        # Steps of the golden ratio spread the first slots over the whole grid.
-        steps = itertools.count(round(nodes * 0.618))
-        self._step = next(step for step in steps if math.gcd(step, nodes) == 1)
+        # Jumps by the golden ratio spread the first slots over the whole grid.
+        jumps = itertools.count(round(nodes * 0.618))
+        self._jump = next(jump for jump in jumps if math.gcd(jump, nodes) == 1)
         self.job = device.buffer(_JOB.size, "UNIFORM|COPY_DST")
         self._buffers = {
             "job": self.job,
@@ -42,29 +41,21 @@ class Search:
 
     def load(self, codes: Floats, weights: Floats, projection: Projection | None = None) -> Floats:
         """Send the codes and the settings, and return the codes as scaled for the device."""
-        # A power of two near the codes' spread keeps the squares from overflowing or vanishing.
-        with np.errstate(over="ignore", invalid="ignore"):
-            spread = (np.abs(codes - codes[0]).max(axis=0) * weights).max()
-            normal = np.finfo(np.float32).tiny <= spread < np.inf
-            unit = 2.0 ** math.floor(math.log2(spread)) if normal else 1.0
-            factors = weights / np.float32(unit)
-            scaled = (codes * factors).clip(-_CLIP, _CLIP)
-        if not np.isfinite(scaled).all():
-            raise ValueError("The codes and marker weights must be finite.")
-        order = np.arange(self._slots).clip(max=self._nodes - 1) * self._step % self._nodes
-        blocks = scaled[order].reshape(-1, _ROUND, self._markers).swapaxes(1, 2)
+        scaled = _core.ScaledCodes(codes, weights.tolist())
+        order = np.arange(self._slots).clip(max=self._nodes - 1) * self._jump % self._nodes
+        blocks = scaled.codes[order].reshape(-1, _ROUND, self._markers).swapaxes(1, 2)
         p = projection or Projection(0, 0, 0, None)
-        job = (0, self._markers, self._nodes, self._step, unit, p.k, p.n, p.a, p.b or 0)
+        job = (0, self._markers, self._nodes, self._jump, scaled.unit, p.k, p.n, p.a, p.b or 0)
         self._device.write(self.job, np.frombuffer(_JOB.pack(*job), np.uint32))
-        self._device.write(self._buffers["factors"], factors)
+        self._device.write(self._buffers["factors"], scaled.factors)
         self._device.write(self._buffers["blocks"], blocks)
-        return scaled
+        return scaled.codes
 
     def nearest(self, cells: Buffer, results: Buffer) -> list[Step]:
         """Return the steps that find each cell's node."""
         buffers = {**self._buffers, "cells": cells, "results": results}
         return [
-            self._device.step("search.nearest", buffers, groups_of(256), span)
+            self._device.step("search.nearest", buffers, groups_of(256), span, CLIP=_core.CLIP)
             for span in spans(self._slots, 2 * (self._markers + 2), _ROUND)
         ]
 
@@ -72,7 +63,7 @@ class Search:
         """Return the steps that find each cell's node, and its k + 1 nearest."""
         buffers = {**self._buffers, "cells": cells, "results": results, "found": found}
         lanes = heap_lanes(self._device, k)
-        sizes = {"LANES": lanes, "ENTRIES": lanes * (k + 2)}
+        sizes = {"LANES": lanes, "ENTRIES": lanes * (k + 2), "CLIP": _core.CLIP}
         iterations = self._markers + (_ROUND + 1) * (k.bit_length() + 2)
         return [
             self._device.step("search.neighbours", buffers, groups_of(lanes), span, **sizes)

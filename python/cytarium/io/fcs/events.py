@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from math import log
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -23,8 +23,6 @@ from cytarium.io.fcs.labels import WRITER, Coding, read_coding
 from cytarium.io.roles import role
 from cytarium.io.source import Column, Source, as_matrix
 from cytarium.transforms.columns import allocate
-
-Field: TypeAlias = tuple[int, int, int | None, float, float]
 
 AT_LIMIT = "at_limit"
 _PROBE_RUNS = 8
@@ -185,20 +183,27 @@ class FcsFile(Source):
         sizes = [8 if converted else width // 8 for width in layout.widths]
         offsets = [0, *accumulate(sizes)]
 
-        def describe(index: int) -> Field:
+        def describe(index: int) -> _core.Field:
             channel = channels[index]
             mask = channel.mask if channel.datatype == "I" and not converted else None
             rate = channel.decades and channel.decades * log(10) / channel.range
             factor, rate = (channel.factor, rate) if scaled else (1, 0)
-            return offsets[index], sizes[index], mask, factor, rate
+            return _core.Field(
+                offset=offsets[index], size=sizes[index], mask=mask, factor=factor, rate=rate
+            )
 
-        fields = list(map(describe, plain)), (list(map(describe, compensation[0])), compensation[1])
+        decoder = _core.Decoder(
+            stride=offsets[-1],
+            big_endian=layout.big_endian and not converted,
+            plain=list(map(describe, plain)),
+            mixed=list(map(describe, compensation[0])),
+            weights=compensation[1],
+        )
         with naming(self.path):
             if not converted:
-                where = (self.path, layout.start + start * offsets[-1])
-                shape = (offsets[-1], layout.big_endian)
+                offset = layout.start + start * offsets[-1]
                 try:
-                    _core.events.decode(where, shape, *fields, outputs, advance)
+                    decoder.decode_file(self.path, offset, outputs, advance)
                 except ValueError as error:
                     raise FcsError(str(error)) from None
                 return
@@ -208,7 +213,7 @@ class FcsFile(Source):
                 parts = [out[at : at + step] for out in outputs]
                 rows = legacy.stored_values(self.path, layout, channels, start + at, len(parts[0]))
                 content = rows.astype("<f8").view(np.uint8).ravel()
-                _core.events.decode(content, (offsets[-1], False), *fields, parts, advance)
+                decoder.decode_bytes(content, parts, advance)
 
 
 def _dtype(channel: Channel) -> pl.DataType:

@@ -12,9 +12,9 @@
 //!
 //! Pairs with equal codes or equal positions are left out.
 
+mod pair_table;
 mod pairs;
 mod system;
-mod table;
 
 use fearless_simd::{dispatch, prelude::*};
 use ndarray::ArrayView2;
@@ -22,30 +22,30 @@ use rayon::prelude::*;
 
 use crate::som::{Index, Selector, TILE, Tile, block_size};
 use crate::{Columns, Control, Result, require};
+use pair_table::PairTable;
 use system::Support;
 pub use system::Weighting;
-use table::Table;
 
-/// Cells are sorted by home group within a block, so that neighbours in time use the same pairs.
+/// Cells are sorted by home bucket within a block, so that neighbours in time use the same pairs.
 const BLOCK: usize = 16 * TILE;
 
 /// How a cell weighs its neighbours.
 #[derive(Debug, Clone, Copy)]
-pub struct Settings {
+pub struct Neighbourhood {
     /// The neighbour whose distance sets the width of the weights.
     pub n: usize,
     pub k: usize,
     pub weighting: Weighting,
 }
 
-/// The positions of a map's nodes, with the exponent `a`.
+/// What projecting needs beside an [`Index`]: the nodes' positions, and the exponent `a`.
 #[derive(Debug)]
-pub struct Layout {
+pub struct Projector {
     /// By slot. A flat map has zeros on the third axis.
     positions: Vec<[f32; 3]>,
     axes: usize,
     a: f32,
-    table: Option<Table>,
+    table: Option<PairTable>,
 }
 
 /// Where the results go, one value per cell in each slice.
@@ -56,12 +56,17 @@ pub struct Outputs<'a> {
     pub distances: &'a mut [f32],
 }
 
-impl Layout {
+impl Projector {
     /// Takes `positions` (nodes x 2 or 3) for the map of `index`.
     ///
     /// # Errors
     /// [`crate::Error::Invalid`] for another shape.
-    pub fn new(index: &Index, positions: ArrayView2<f32>, a: f32) -> Result<Self> {
+    pub fn new(
+        index: &Index,
+        positions: ArrayView2<f32>,
+        a: f32,
+        control: &Control,
+    ) -> Result<Self> {
         let (nodes, axes) = positions.dim();
         require!(
             nodes == index.node_count() && (2..=3).contains(&axes),
@@ -71,8 +76,8 @@ impl Layout {
             std::array::from_fn(|axis| *positions.get((node as usize, axis)).unwrap_or(&0.0))
         };
         let positions: Vec<[f32; 3]> = index.nodes.iter().map(place).collect();
-        let tabled = axes == 2 && nodes <= table::MAX_NODES;
-        let table = tabled.then(|| Table::new(index, &positions, a));
+        let tabled = axes == 2 && nodes <= pair_table::MAX_NODES;
+        let table = tabled.then(|| PairTable::new(control.level(), index, &positions, a));
         Ok(Self {
             positions,
             axes,
@@ -90,20 +95,20 @@ impl Layout {
 /// [`crate::Error::NotFinite`] for such a value, and [`crate::Error::Invalid`] for mismatched sizes.
 pub fn embed(
     index: &Index,
-    layout: &Layout,
-    settings: Settings,
+    projector: &Projector,
+    neighbourhood: Neighbourhood,
     cells: &Columns,
     out: Outputs,
     control: &Control,
 ) -> Result<()> {
-    let Settings { n, k, .. } = settings;
+    let Neighbourhood { n, k, .. } = neighbourhood;
     require!(
         1 <= n && n <= k && k <= index.node_count(),
         "n = {n} and k = {k} do not fit the map"
     );
     require!(
-        layout.positions.len() == index.node_count() && out.position.len() == layout.axes,
-        "the layout does not match the map or the outputs"
+        projector.positions.len() == index.node_count() && out.position.len() == projector.axes,
+        "the projector does not match the map or the outputs"
     );
     let mut lengths = vec![out.nodes.len(), out.distances.len()];
     lengths.extend(out.position.iter().map(|axis| axis.len()));
@@ -127,20 +132,20 @@ pub fn embed(
     .collect();
     blocks.into_par_iter().enumerate().try_for_each_init(
         || Worker {
-            layout,
+            projector,
             tile: Tile::new(index),
             selector: Selector::new(n, k),
-            support: Support::new(settings, index.markers()),
+            support: Support::new(neighbourhood, index.markers()),
         },
         |worker, (block, mut out)| {
             let start = block * size;
             let rows = worker.rows_by_home(cells, start, out.nodes.len(), control)?;
             rows.chunks(TILE).try_for_each(|rows| {
-                dispatch!(index.level, simd => {
+                dispatch!(control.level(), simd => {
                     worker.tile.gather(simd, cells, start, rows);
                     worker.selector.search(simd, &worker.tile);
                 });
-                dispatch!(index.level, simd => worker.project(simd, rows, &mut out));
+                dispatch!(control.level(), simd => worker.project(simd, rows, &mut out));
                 control.check()
             })
         },
@@ -148,14 +153,14 @@ pub fn embed(
 }
 
 struct Worker<'a> {
-    layout: &'a Layout,
+    projector: &'a Projector,
     tile: Tile<'a>,
     selector: Selector,
     support: Support,
 }
 
 impl Worker<'_> {
-    /// Returns the rows of a block, counted from `start`, sorted by home group.
+    /// Returns the rows of a block, counted from `start`, sorted by home bucket.
     fn rows_by_home(
         &mut self,
         cells: &Columns,
@@ -166,15 +171,15 @@ impl Worker<'_> {
         let mut homes = vec![[0; TILE]; len.div_ceil(TILE)];
         for (offset, homes) in (0..len).step_by(TILE).zip(&mut homes) {
             control.check()?;
-            dispatch!(self.tile.index.level, simd => {
+            dispatch!(control.level(), simd => {
                 self.tile.load(simd, cells, start + offset, TILE.min(len - offset))
                     .map(#[inline(always)] |()| self.tile.homes(simd, homes))
             })?;
         }
         let homes = &homes.as_flattened()[..len];
-        let mut next = vec![0; self.tile.index.groups() + 1];
+        let mut next = vec![0; self.tile.index.buckets() + 1];
         homes.iter().for_each(|&home| next[home as usize + 1] += 1);
-        (1..next.len()).for_each(|group| next[group] += next[group - 1]);
+        (1..next.len()).for_each(|bucket| next[bucket] += next[bucket - 1]);
         let mut rows = vec![0; len];
         for (row, &home) in homes.iter().enumerate() {
             rows[next[home as usize]] = row as u32;
@@ -186,33 +191,33 @@ impl Worker<'_> {
     /// Projects the tile's cells, whose neighbours the selector holds, in order of nearest node.
     #[inline(always)]
     fn project<S: Simd>(&mut self, simd: S, rows: &[u32], out: &mut Outputs) {
-        let (index, layout) = (self.tile.index, self.layout);
+        let (index, projector) = (self.tile.index, self.projector);
         let mut order = [0; TILE];
         for (cell, key) in order[..rows.len()].iter_mut().enumerate() {
-            *key = self.selector.get(cell).ranks.slot << 8 | cell as u32;
+            *key = self.selector.get(cell).cutoffs.slot << 8 | cell as u32;
         }
         order[..rows.len()].sort_unstable();
         for key in &order[..rows.len()] {
             let cell = (key & 0xff) as usize;
             let found = self.selector.get(cell);
-            self.support.weigh(simd, &found, &layout.positions);
-            let system = match &layout.table {
+            self.support.weigh(simd, &found, &projector.positions);
+            let system = match &projector.table {
                 Some(table) => table.system(simd, &mut self.support),
-                None if layout.axes == 2 => {
-                    pairs::system::<S, 2>(simd, index, layout.a, &mut self.support)
+                None if projector.axes == 2 => {
+                    pairs::system::<S, 2>(simd, index, projector.a, &mut self.support)
                 }
-                None => pairs::system::<S, 3>(simd, index, layout.a, &mut self.support),
+                None => pairs::system::<S, 3>(simd, index, projector.a, &mut self.support),
             };
             let offset = system.solve(simd, &self.support);
             let (row, origin) = (
                 rows[cell] as usize,
-                layout.positions[found.ranks.slot as usize],
+                projector.positions[found.cutoffs.slot as usize],
             );
             for (axis, values) in out.position.iter_mut().enumerate() {
                 values[row] = origin[axis] + offset[axis];
             }
             (out.nodes[row], out.distances[row]) =
-                index.report(found.ranks.slot, found.ranks.first);
+                index.report(found.cutoffs.slot, found.cutoffs.first);
         }
     }
 }

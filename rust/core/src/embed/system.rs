@@ -2,9 +2,9 @@
 
 use fearless_simd::prelude::*;
 
-use super::Settings;
+use super::Neighbourhood;
 use crate::simd::{Line, WIDE, exp};
-use crate::som::Neighbours;
+use crate::som::NearestNodes;
 
 /// The pull toward each neighbour's position, which keeps the system regular.
 const PULL: f64 = 1e-5;
@@ -37,12 +37,12 @@ pub struct Support {
 }
 
 impl Support {
-    pub fn new(settings: Settings, markers: usize) -> Self {
+    pub fn new(neighbourhood: Neighbourhood, markers: usize) -> Self {
         // The table takes first nodes five or eight at a time.
-        let len = settings.k.next_multiple_of(5).next_multiple_of(WIDE);
+        let len = neighbourhood.k.next_multiple_of(5).next_multiple_of(WIDE);
         Self {
-            weighting: settings.weighting,
-            k: settings.k,
+            weighting: neighbourhood.weighting,
+            k: neighbourhood.k,
             slots: vec![0; len],
             weights: vec![0.0; len],
             excess: vec![0.0; len],
@@ -53,16 +53,16 @@ impl Support {
     }
 
     #[inline(always)]
-    pub fn weigh<S: Simd>(&mut self, simd: S, found: &Neighbours, positions: &[[f32; 3]]) {
-        let (lanes, ranks) = (S::f32s::LEN, found.ranks);
+    pub fn weigh<S: Simd>(&mut self, simd: S, found: &NearestNodes, positions: &[[f32; 3]]) {
+        let (lanes, cutoffs) = (S::f32s::LEN, found.cutoffs);
         let zero = S::f32s::splat(simd, 0.0);
         // The floor stands in for a width of zero, at which only the nearest nodes count.
         let (from, rate, beyond) = match self.weighting {
-            Weighting::Paper => (0.0, 0.5 / ranks.nth.max(1e-30), f32::INFINITY),
+            Weighting::Paper => (0.0, 0.5 / cutoffs.nth.max(1e-30), f32::INFINITY),
             Weighting::Smooth { b } => (
-                ranks.first,
-                b / (ranks.nth - ranks.first).max(1e-30),
-                ranks.beyond,
+                cutoffs.first,
+                b / (cutoffs.nth - cutoffs.first).max(1e-30),
+                cutoffs.beyond,
             ),
         };
         let last = exp(simd, S::f32s::splat(simd, (from - beyond) * rate));
@@ -74,10 +74,10 @@ impl Support {
             let used = ranks_in_vector.simd_lt((self.k - start) as f32) & weights.simd_gt(1e-12);
             used.select(weights, zero)
                 .store_slice(&mut self.weights[start..][..lanes]);
-            used.select(squares - ranks.first, zero)
+            used.select(squares - cutoffs.first, zero)
                 .store_slice(&mut self.excess[start..][..lanes]);
         }
-        let origin = positions[ranks.slot as usize];
+        let origin = positions[cutoffs.slot as usize];
         let [x, y, z] = &mut self.offsets;
         let places = self.slots.iter_mut().zip(x).zip(y).zip(z);
         for ((((slot, x), y), z), &from) in places.zip(found.slots) {

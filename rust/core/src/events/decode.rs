@@ -10,7 +10,7 @@ use std::path::Path;
 use fearless_simd::{Simd, dispatch};
 use rayon::prelude::*;
 
-use super::mix::{Row, TILE, combine, widen};
+use super::mix::{ChannelTile, TILE, combine, widen};
 use super::transpose::{singles, spare_bytes};
 use super::{PIECE, by_piece};
 use crate::{Control, Error, Result, require};
@@ -34,7 +34,7 @@ pub enum Storage {
 
 /// From a stored value `x` to the measured one.
 #[derive(Debug, Clone, Copy)]
-pub enum Scaling {
+pub enum Amplification {
     /// `factor * x`
     Linear { factor: f64 },
     /// `factor * exp(rate * x)`
@@ -46,19 +46,19 @@ pub enum Scaling {
 pub struct Field {
     pub offset: usize,
     pub storage: Storage,
-    pub scaling: Scaling,
+    pub amplification: Amplification,
 }
 
-/// Where the events are.
+/// Where the events of a DATA segment are.
 #[derive(Debug, Clone, Copy)]
-pub enum Source<'a> {
+pub enum Segment<'a> {
     File { path: &'a Path, offset: u64 },
     Memory(&'a [u8]),
 }
 
 /// A column to fill.
 #[derive(Debug)]
-pub enum Output<'a> {
+pub enum Destination<'a> {
     Single(&'a mut [f32]),
     Double(&'a mut [f64]),
 }
@@ -77,14 +77,14 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    /// Fills equally long `outputs` from the first events of `source`.
+    /// Fills equally long `outputs` from the first events of `segment`.
     ///
     /// # Errors
-    /// [`Error::Invalid`] if the parts do not fit together, or the source cannot be read.
+    /// [`Error::Invalid`] if the parts do not fit together, or the segment cannot be read.
     pub fn decode(
         &self,
-        source: Source<'_>,
-        outputs: Vec<Output<'_>>,
+        segment: Segment<'_>,
+        outputs: Vec<Destination<'_>>,
         control: &Control,
     ) -> Result<()> {
         let fits = |field: &Field| {
@@ -101,7 +101,7 @@ impl Decoder {
         );
         let level = control.level();
         let block = (BLOCK_BYTES / self.stride).next_multiple_of(TILE).max(TILE);
-        by_piece(outputs.into_iter().map(Output::pieces))
+        by_piece(outputs.into_iter().map(Destination::pieces))
             .into_par_iter()
             .enumerate()
             .try_for_each_init(Vec::new, |buffer, (piece, mut outputs)| {
@@ -110,7 +110,7 @@ impl Decoder {
                     block.min(events) * self.stride + spare_bytes(self.stride),
                     0,
                 );
-                let mut reader = source.open(piece * PIECE * self.stride).map_err(unread)?;
+                let mut reader = segment.open(piece * PIECE * self.stride).map_err(unread)?;
                 for start in (0..events).step_by(block) {
                     control.check()?;
                     let count = block.min(events - start);
@@ -130,22 +130,26 @@ impl Decoder {
         bytes: &[u8],
         first: usize,
         events: usize,
-        outputs: &mut [Output<'_>],
+        outputs: &mut [Destination<'_>],
     ) {
         let (plain, compensated) = outputs.split_at_mut(self.plain.len());
-        let mut row = Row::ZERO;
+        let mut row = ChannelTile::ZERO;
         let mut floats = vec![0.0; self.mixed.len() * events];
         let mut direct = Vec::new();
         for (field, out) in self.plain.iter().zip(plain) {
-            match (field.storage, field.scaling, out) {
-                (Storage::Single, Scaling::Linear { factor: 1.0 }, Output::Single(out)) => {
+            match (field.storage, field.amplification, out) {
+                (
+                    Storage::Single,
+                    Amplification::Linear { factor: 1.0 },
+                    Destination::Single(out),
+                ) => {
                     direct.push((field.offset, &mut out[first..first + events]));
                 }
                 (_, _, out) => {
                     for start in (0..events).step_by(TILE) {
                         let values = &mut row.0[..TILE.min(events - start)];
                         self.stored(field, &bytes[start * self.stride..], values);
-                        field.scaling.apply(values);
+                        field.amplification.apply(values);
                         out.store(first + start, values);
                     }
                 }
@@ -158,7 +162,7 @@ impl Decoder {
         }
         singles(simd, bytes, self.stride, self.big_endian, direct);
 
-        let mut rows = vec![Row::ZERO; self.mixed.len()];
+        let mut rows = vec![ChannelTile::ZERO; self.mixed.len()];
         for start in (0..events).step_by(TILE) {
             let count = TILE.min(events - start);
             for ((field, row), floats) in
@@ -168,7 +172,7 @@ impl Decoder {
                     Storage::Single => widen(&floats[start..start + count], row),
                     _ => self.stored(field, &bytes[start * self.stride..], &mut row.0[..count]),
                 }
-                field.scaling.apply(&mut row.0[..count]);
+                field.amplification.apply(&mut row.0[..count]);
             }
             for (weights, out) in self.weights.iter().zip(&mut *compensated) {
                 combine(simd, &rows, weights, &mut row);
@@ -201,7 +205,7 @@ impl Decoder {
     }
 }
 
-impl Scaling {
+impl Amplification {
     #[inline(always)]
     fn apply(self, values: &mut [f64]) {
         match self {
@@ -227,7 +231,7 @@ impl Field {
     }
 }
 
-impl<'a> Source<'a> {
+impl<'a> Segment<'a> {
     fn open(self, skip: usize) -> std::io::Result<Box<dyn Read + 'a>> {
         Ok(match self {
             Self::File { path, offset } => {
@@ -240,7 +244,7 @@ impl<'a> Source<'a> {
     }
 }
 
-impl Output<'_> {
+impl Destination<'_> {
     fn len(&self) -> usize {
         match self {
             Self::Single(out) => out.len(),

@@ -16,15 +16,20 @@ const VECTORS: usize = 4;
 /// One channel's values for the events of a tile.
 #[derive(Clone)]
 #[repr(align(64))]
-pub(super) struct Row(pub [f64; TILE]);
+pub(super) struct ChannelTile(pub [f64; TILE]);
 
-impl Row {
+impl ChannelTile {
     pub(super) const ZERO: Self = Self([0.0; TILE]);
 }
 
 /// Writes the weighted sum of `rows`. A row of weight zero is skipped, so its NaNs stay its own.
 #[inline(always)]
-pub(super) fn combine<S: Simd>(simd: S, rows: &[Row], weights: &[f64], out: &mut Row) {
+pub(super) fn combine<S: Simd>(
+    simd: S,
+    rows: &[ChannelTile],
+    weights: &[f64],
+    out: &mut ChannelTile,
+) {
     for start in (0..TILE).step_by(LANES * VECTORS) {
         let mut sums = [f64x8::splat(simd, 0.0); VECTORS];
         for (row, &weight) in rows.iter().zip(weights) {
@@ -76,8 +81,8 @@ fn mix_piece<S: Simd>(
     weights: &[Vec<f64>],
     outputs: &mut [&mut [f32]],
 ) {
-    let mut rows = vec![Row::ZERO; inputs.markers()];
-    let mut sums = Row::ZERO;
+    let mut rows = vec![ChannelTile::ZERO; inputs.markers()];
+    let mut sums = ChannelTile::ZERO;
     let events = outputs[0].len();
     for start in (0..events).step_by(TILE) {
         let end = events.min(start + TILE);
@@ -98,7 +103,7 @@ fn mix_piece<S: Simd>(
 }
 
 #[inline(always)]
-pub(super) fn widen<'a>(values: impl IntoIterator<Item = &'a f32>, row: &mut Row) {
+pub(super) fn widen<'a>(values: impl IntoIterator<Item = &'a f32>, row: &mut ChannelTile) {
     for (wide, &value) in row.0.iter_mut().zip(values) {
         *wide = f64::from(value);
     }

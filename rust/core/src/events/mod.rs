@@ -7,9 +7,9 @@ mod tests;
 mod transform;
 mod transpose;
 
-pub use decode::{Decoder, Field, Output, Scaling, Source, Storage};
+pub use decode::{Amplification, Decoder, Destination, Field, Segment, Storage};
 pub use mix::mix;
-pub use transform::{Jobs, Transform};
+pub use transform::{Pieces, Transform};
 
 /// Events that one thread takes at a time.
 const PIECE: usize = 1 << 14;

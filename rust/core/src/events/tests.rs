@@ -14,15 +14,15 @@ fn transformed(
 ) -> Result<Vec<Vec<f32>>> {
     let mut out = vec![vec![0.0; values.nrows()]; values.ncols()];
     let outputs = out.iter_mut().map(Vec::as_mut_slice).collect();
-    Jobs::new(transforms, &columns(values.view()), outputs)?.run(control)?;
+    Pieces::new(transforms, &columns(values.view()), outputs)?.run(control)?;
     Ok(out)
 }
 
 fn one_column(transform: &Transform, values: &[f32], control: &Control) -> Vec<f32> {
     let values = ArrayView1::from(values).insert_axis(ndarray::Axis(1));
     let mut out = vec![0.0; values.len()];
-    let jobs = Jobs::new(&[transform], &columns(values), vec![&mut out]);
-    jobs.unwrap().run_here(control);
+    let pieces = Pieces::new(&[transform], &columns(values), vec![&mut out]);
+    pieces.unwrap().run_here(control);
     out
 }
 
@@ -70,7 +70,7 @@ fn storages() -> impl Strategy<Value = Storage> {
 }
 
 /// A DATA segment of random events, its fields, and the measured values as events x fields.
-fn segment(
+fn random_events(
     storages: &[Storage],
     events: usize,
     big_endian: bool,
@@ -84,18 +84,18 @@ fn segment(
             Storage::Single => (4, 1e5),
             Storage::Double => (8, 1e5),
         };
-        let scaling = match rng.random_range(0..6) {
-            0 => Scaling::Linear { factor: 0.37 },
-            1 => Scaling::Logarithmic {
+        let amplification = match rng.random_range(0..6) {
+            0 => Amplification::Linear { factor: 0.37 },
+            1 => Amplification::Logarithmic {
                 factor: 0.1,
                 rate: 9.0 / top,
             },
-            _ => Scaling::Linear { factor: 1.0 },
+            _ => Amplification::Linear { factor: 1.0 },
         };
         fields.push(Field {
             offset: stride,
             storage,
-            scaling,
+            amplification,
         });
         stride += bytes;
     }
@@ -113,9 +113,9 @@ fn segment(
             bytes.reverse();
         }
         data.extend(bytes);
-        match fields[field].scaling {
-            Scaling::Linear { factor } => factor * x,
-            Scaling::Logarithmic { factor, rate } => factor * (rate * x).exp(),
+        match fields[field].amplification {
+            Amplification::Linear { factor } => factor * x,
+            Amplification::Logarithmic { factor, rate } => factor * (rate * x).exp(),
         }
     });
     (data, fields, stride, measured)
@@ -124,7 +124,7 @@ fn segment(
 /// Decodes every third output to `f64` and the others to `f32`, and returns all as `f64`.
 fn decoded(
     decoder: &Decoder,
-    source: Source,
+    segment: Segment,
     events: usize,
     control: &Control,
 ) -> Result<Vec<Vec<f64>>> {
@@ -134,10 +134,10 @@ fn decoded(
         .iter_mut()
         .enumerate()
         .map(|(at, (single, double))| match at % 3 {
-            2 => Output::Double(double),
-            _ => Output::Single(single),
+            2 => Destination::Double(double),
+            _ => Destination::Single(single),
         });
-    decoder.decode(source, outputs.collect(), control)?;
+    decoder.decode(segment, outputs.collect(), control)?;
     let widened = buffers
         .into_iter()
         .enumerate()
@@ -163,14 +163,14 @@ proptest! {
     fn a_curve_joins_its_knots_and_runs_straight_on(
         values in lengths(64).prop_flat_map(|len| vec(-1e4_f32..1e6, len)),
         rises in vec(0.01..1.0, 1..40),
-        step in 0.1..2.0,
+        spacing in 0.1..2.0,
         centre in -1.0..1.0,
     ) {
         let knots: Vec<f64> = (0..=rises.len()).map(|count| rises[..count].iter().sum()).collect();
-        let transform = Transform::curve(150.0, centre, step, &knots).unwrap();
+        let transform = Transform::curve(150.0, centre, spacing, &knots).unwrap();
         let best = one_column(&transform, &values, &Control::default());
         for (&x, &got) in values.iter().zip(&best) {
-            let place = (f64::from(x) / 150.0).asinh() / step;
+            let place = (f64::from(x) / 150.0).asinh() / spacing;
             let knot = (place.abs() as usize).min(rises.len() - 1);
             let height = knots[knot] + rises[knot] * (place.abs() - knot as f64);
             assert_close(got, centre + height.copysign(place), 2e-6 * (1.0 + place.abs()), x);
@@ -200,7 +200,7 @@ proptest! {
         storages in prop_oneof![vec(storages(), 1..14), vec(Just(Storage::Single), 1..20)],
         events in lengths(128), compensated in 0..4_usize, big_endian: bool, seed: u64,
     ) {
-        let (data, fields, stride, measured) = segment(&storages, events, big_endian, seed);
+        let (data, fields, stride, measured) = random_events(&storages, events, big_endian, seed);
         // The plain fields come backwards, and with gaps.
         let plain: Vec<usize> = (0..fields.len()).rev().filter(|at| at % 11 != 9).collect();
         let weights = normal(compensated, fields.len(), !seed).mapv(f64::from);
@@ -212,7 +212,7 @@ proptest! {
             weights: weights.rows().into_iter().map(|row| row.to_vec()).collect(),
         };
         for (name, control) in controls() {
-            let got = decoded(&decoder, Source::Memory(&data), events, &control).unwrap();
+            let got = decoded(&decoder, Segment::Memory(&data), events, &control).unwrap();
             for (event, cell) in measured.rows().into_iter().enumerate() {
                 let sums = decoder.weights.iter().map(|weights| weighted_sum(cell.to_vec(), weights));
                 let wanted = plain.iter().map(|&at| (cell[at], 0.0)).chain(sums);
@@ -268,7 +268,7 @@ fn mixing_and_decoding_a_file_agree_across_many_pieces() {
     let field = |at: usize| Field {
         offset: 4 * at,
         storage: Storage::Single,
-        scaling: Scaling::Linear { factor: 1.0 },
+        amplification: Amplification::Linear { factor: 1.0 },
     };
     let decoder = Decoder {
         stride: 20,
@@ -277,12 +277,12 @@ fn mixing_and_decoding_a_file_agree_across_many_pieces() {
         mixed: (0..5).map(field).collect(),
         weights: weights.rows().into_iter().map(|row| row.to_vec()).collect(),
     };
-    let source = Source::File {
+    let segment = Segment::File {
         path: &path,
         offset: 58,
     };
-    let got = same_on_any_threads(|| decoded(&decoder, source, events, &control));
-    let short = decoded(&decoder, source, events + 1, &control);
+    let got = same_on_any_threads(|| decoded(&decoder, segment, events, &control));
+    let short = decoded(&decoder, segment, events + 1, &control);
     std::fs::remove_file(&path).unwrap();
     for (got, want) in got.unwrap().into_iter().zip(sums) {
         assert!(got.into_iter().eq(want.into_iter().map(f64::from)));
@@ -310,7 +310,7 @@ fn bad_input_and_a_stop_are_errors() {
         Err(Error::Stopped)
     );
 
-    let (data, plain, stride, _) = segment(&[Storage::Double], 9, false, 0);
+    let (data, plain, stride, _) = random_events(&[Storage::Double], 9, false, 0);
     let (mixed, weights) = (Vec::new(), Vec::new());
     let mut decoder = Decoder {
         stride,
@@ -320,9 +320,9 @@ fn bad_input_and_a_stop_are_errors() {
         weights,
     };
     assert_eq!(
-        decoded(&decoder, Source::Memory(&data), 9, &stopped()),
+        decoded(&decoder, Segment::Memory(&data), 9, &stopped()),
         Err(Error::Stopped)
     );
     decoder.stride = 7;
-    assert!(decoded(&decoder, Source::Memory(&data), 9, &control).is_err());
+    assert!(decoded(&decoder, Segment::Memory(&data), 9, &control).is_err());
 }

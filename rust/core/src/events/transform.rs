@@ -48,18 +48,18 @@ impl Transform {
         })
     }
 
-    /// A curve that is `centre + values[i]` where `asinh(x / cofactor)` is `i * step`, and is
+    /// A curve that is `centre + values[i]` where `asinh(x / cofactor)` is `i * spacing`, and is
     /// symmetric about its value at zero.
     ///
     /// # Errors
     /// [`crate::Error::Invalid`] for a bad cofactor, or fewer than two values.
-    pub fn curve(cofactor: f64, centre: f64, step: f64, values: &[f64]) -> Result<Self> {
+    pub fn curve(cofactor: f64, centre: f64, spacing: f64, values: &[f64]) -> Result<Self> {
         require!(values.len() > 1, "a curve needs two values");
         let knot = |pair: &[f64]| [pair[0] as f32, (pair[1] - pair[0]) as f32];
         Ok(Self {
             curve: Some(Curve {
                 centre: centre as f32,
-                knots_per_unit: step.recip() as f32,
+                knots_per_unit: spacing.recip() as f32,
                 knots: values.windows(2).map(knot).collect(),
             }),
             ..Self::arcsinh(cofactor)?
@@ -85,9 +85,9 @@ impl Transform {
 
 /// Pieces of columns to transform, ordered by event so that a row-major matrix is read once.
 #[derive(Debug)]
-pub struct Jobs<'a>(Vec<(&'a Transform, ArrayView1<'a, f32>, &'a mut [f32])>);
+pub struct Pieces<'a>(Vec<(&'a Transform, ArrayView1<'a, f32>, &'a mut [f32])>);
 
-impl<'a> Jobs<'a> {
+impl<'a> Pieces<'a> {
     /// # Errors
     /// [`crate::Error::Invalid`] unless each input has a transform, and an output of its length.
     pub fn new(
@@ -103,19 +103,19 @@ impl<'a> Jobs<'a> {
         );
         let strided = inputs.column(0).as_slice().is_none();
         let run = if strided { STRIDED_RUN } else { RUN };
-        let pieces = by_piece(outputs.into_iter().map(|out| out.chunks_mut(run)));
-        let mut jobs = Vec::new();
-        for (piece, outputs) in pieces.into_iter().enumerate() {
+        let by_event = by_piece(outputs.into_iter().map(|out| out.chunks_mut(run)));
+        let mut pieces = Vec::new();
+        for (piece, outputs) in by_event.into_iter().enumerate() {
             for (marker, out) in outputs.into_iter().enumerate() {
                 let rows = s![piece * run..piece * run + out.len()];
-                jobs.push((
+                pieces.push((
                     transforms[marker],
                     inputs.column(marker).slice_move(rows),
                     out,
                 ));
             }
         }
-        Ok(Self(jobs))
+        Ok(Self(pieces))
     }
 
     /// Does the work on all threads.

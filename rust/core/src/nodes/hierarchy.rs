@@ -1,6 +1,6 @@
-//! Merging nodes into ever larger groups, the cheapest pair first.
+//! Merging nodes into ever larger clusters, the cheapest pair first.
 //!
-//! A group has a share `n` of the cells and, per marker, a mean and a variance. Joining two costs
+//! A cluster has a share `n` of the cells and, per marker, a mean and a variance. Joining two costs
 //!
 //! ```text
 //! distance^0.75 * gap^0.25 * balance^0.2 * (n_a + n_b)^0.05 / contact^0.06
@@ -10,7 +10,7 @@
 //! - `gap` is the 8-norm of the differences of means, so it follows the marker that parts the two
 //!   best, as a gate does. Each difference is divided by that marker's spread within the two,
 //!   relative to their mean spread, which discounts noisy markers. Alone, it would let a wide
-//!   group swallow its neighbours.
+//!   cluster swallow its neighbours.
 //! - `balance` is `n_a n_b / (n_a + n_b)^2`: a fringe joins its population early.
 //! - `contact` is the share of their cells that lie between the two, which is small in a valley.
 
@@ -21,22 +21,29 @@ use ndarray::ArrayView2;
 use super::Edge;
 use crate::{Control, Result, require};
 
-/// From this many groups down, any two may join, neighbours or not.
-const OPEN_GROUPS: usize = 48;
-/// A group with more ties than this prices them all anew only once it has grown by `REGROWTH`.
-const MANY_TIES: usize = 512;
+/// From this many clusters down, any two may join, neighbours or not.
+const OPEN_CLUSTERS: usize = 48;
+/// A cluster with more links than this costs them all anew only once it has grown by `REGROWTH`.
+const MANY_LINKS: usize = 512;
 const REGROWTH: f64 = 1.02;
 /// Added to each pair's variance of a marker, as a share of the mean variance within a node.
 const FLOOR: f64 = 0.25;
-/// Groups with less contact than this count as having none.
+/// Clusters with less contact than this count as having none.
 const LEAST_CONTACT: f64 = 0.005;
 
-struct Group {
+/// Two clusters that became one.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Merge {
+    pub clusters: [usize; 2],
+    pub cost: f64,
+}
+
+struct Cluster {
     /// The number that the list of merges knows it by.
     id: usize,
     share: f64,
-    /// Its share when all its ties were last priced.
-    priced_share: f64,
+    /// Its share when all its links were last costed.
+    costed_share: f64,
     means: Vec<f64>,
     variances: Vec<f64>,
     /// The weight of all its links, those within it included.
@@ -44,23 +51,23 @@ struct Group {
 }
 
 #[derive(Debug, Clone, Copy, Default)]
-struct Tie {
-    link: f64,
+struct Link {
+    weight: f64,
     cost: f64,
 }
 
-struct Forest {
-    groups: Vec<Group>,
-    ties: Vec<BTreeMap<usize, Tie>>,
-    /// Each group's cheapest tie; infinite if it has none.
+struct Agglomeration {
+    clusters: Vec<Cluster>,
+    links: Vec<BTreeMap<usize, Link>>,
+    /// Each cluster's cheapest link; infinite if it has none.
     best: Vec<(f64, usize)>,
     /// Added to each variance, so that a constant marker does not make every gap infinite.
     floor: f64,
 }
 
-/// Returns the `nodes - 1` merges in order, each as two groups and the cost.
+/// Returns the `nodes - 1` merges in order.
 ///
-/// Merge `i` makes group `nodes + i`, as in SciPy's linkage. `edges` are the pairs that may join
+/// Merge `i` makes cluster `nodes + i`, as in SciPy's linkage. `edges` are the pairs that may join
 /// early, each with the share of cells that link it.
 ///
 /// # Errors
@@ -71,7 +78,7 @@ pub fn hierarchy(
     shares: &[f64],
     edges: &[Edge],
     control: &Control,
-) -> Result<Vec<Edge>> {
+) -> Result<Vec<Merge>> {
     let nodes = shares.len();
     require!(
         means.nrows() == nodes
@@ -79,81 +86,90 @@ pub fn hierarchy(
             && edges.iter().all(|&(a, b, _)| a.max(b) < nodes),
         "the nodes' statistics differ in size"
     );
-    let groups: Vec<Group> = (0..nodes)
-        .map(|id| Group {
+    let clusters: Vec<Cluster> = (0..nodes)
+        .map(|id| Cluster {
             id,
             share: shares[id],
-            priced_share: 0.0,
+            costed_share: 0.0,
             means: means.row(id).to_vec(),
             variances: variances.row(id).to_vec(),
             volume: 1e-5,
         })
         .collect();
-    let within = |group: &Group| group.share * group.variances.iter().sum::<f64>();
-    let floor = FLOOR * groups.iter().map(within).sum::<f64>() / means.ncols() as f64;
+    let within = |cluster: &Cluster| cluster.share * cluster.variances.iter().sum::<f64>();
+    let floor = FLOOR * clusters.iter().map(within).sum::<f64>() / means.ncols() as f64;
     require!(
         floor > 0.0 && shares.iter().all(|&share| share > 0.0),
         "shares and variances must be positive"
     );
-    let mut forest = Forest {
-        groups,
-        ties: vec![BTreeMap::new(); nodes],
+    let mut state = Agglomeration {
+        clusters,
+        links: vec![BTreeMap::new(); nodes],
         best: vec![(f64::INFINITY, 0); nodes],
         floor,
     };
-    let mut alive: Vec<usize> = (0..nodes).collect();
-    forest.connect(edges.iter().copied(), &alive);
+    let mut remaining: Vec<usize> = (0..nodes).collect();
+    state.connect(edges.iter().copied(), &remaining);
 
     let mut merges = Vec::with_capacity(nodes);
-    while alive.len() > 1 {
+    while remaining.len() > 1 {
         control.check()?;
-        if alive.len() == OPEN_GROUPS.min(nodes) || alive.iter().all(|&a| forest.ties[a].is_empty())
+        if remaining.len() == OPEN_CLUSTERS.min(nodes)
+            || remaining.iter().all(|&a| state.links[a].is_empty())
         {
-            let pairs = |&a: &usize| alive.iter().map(move |&b| (a, b, 0.0));
-            forest.connect(alive.iter().flat_map(pairs), &alive);
+            let pairs = |&a: &usize| remaining.iter().map(move |&b| (a, b, 0.0));
+            state.connect(remaining.iter().flat_map(pairs), &remaining);
         }
-        let offers = alive.iter().map(|&a| (forest.best[a], a));
-        let ((cost, b), a) = offers
+        let candidates = remaining.iter().map(|&a| (state.best[a], a));
+        let ((cost, b), a) = candidates
             .min_by(|x, y| x.0.0.total_cmp(&y.0.0))
             .unwrap_or_default();
         require!(cost.is_finite(), "the nodes' statistics must be finite");
-        merges.push((forest.groups[a].id, forest.groups[b].id, cost));
-        forest.join(a, b, nodes + merges.len() - 1);
-        alive.retain(|&group| group != b);
+        let clusters = [state.clusters[a].id, state.clusters[b].id];
+        merges.push(Merge { clusters, cost });
+        state.join(a, b, nodes + merges.len() - 1);
+        remaining.retain(|&cluster| cluster != b);
     }
     Ok(merges)
 }
 
-impl Forest {
-    /// Adds `edges`, and prices all ties of the groups `alive`.
-    fn connect(&mut self, edges: impl Iterator<Item = Edge>, alive: &[usize]) {
-        for (a, b, link) in edges.filter(|(a, b, _)| a != b) {
+impl Agglomeration {
+    /// Adds `edges`, and costs all links of the `remaining` clusters.
+    fn connect(&mut self, edges: impl Iterator<Item = Edge>, remaining: &[usize]) {
+        for (a, b, weight) in edges.filter(|(a, b, _)| a != b) {
             for (from, to) in [(a, b), (b, a)] {
-                self.ties[from].entry(to).or_default().link += link;
-                self.groups[from].volume += link;
+                self.links[from].entry(to).or_default().weight += weight;
+                self.clusters[from].volume += weight;
             }
         }
-        alive.iter().for_each(|&group| self.price(group));
+        remaining
+            .iter()
+            .for_each(|&cluster| self.cost_links(cluster));
     }
 
-    fn price(&mut self, a: usize) {
-        self.groups[a].priced_share = self.groups[a].share;
-        let mut ties = std::mem::take(&mut self.ties[a]);
-        for (&b, tie) in &mut ties {
-            tie.cost = cost(&self.groups[a], &self.groups[b], tie.link, self.floor);
+    fn cost_links(&mut self, a: usize) {
+        self.clusters[a].costed_share = self.clusters[a].share;
+        let mut links = std::mem::take(&mut self.links[a]);
+        for (&b, link) in &mut links {
+            link.cost = cost(
+                &self.clusters[a],
+                &self.clusters[b],
+                link.weight,
+                self.floor,
+            );
         }
-        self.best[a] = cheapest(&ties);
-        self.ties[a] = ties;
+        self.best[a] = cheapest(&links);
+        self.links[a] = links;
     }
 
-    /// Moves group `b` into `a`, and calls the result `id`.
+    /// Moves cluster `b` into `a`, and calls the result `id`.
     fn join(&mut self, a: usize, b: usize, id: usize) {
-        let [kept, gone] = (self.groups.get_disjoint_mut([a, b])).expect("no tie is a loop");
+        let [kept, gone] = (self.clusters.get_disjoint_mut([a, b])).expect("no link is a loop");
         let part = gone.share / (kept.share + gone.share);
         for marker in 0..kept.means.len() {
-            let step = gone.means[marker] - kept.means[marker];
-            kept.means[marker] += part * step;
-            kept.variances[marker] = (1.0 - part) * (kept.variances[marker] + part * step * step)
+            let shift = gone.means[marker] - kept.means[marker];
+            kept.means[marker] += part * shift;
+            kept.variances[marker] = (1.0 - part) * (kept.variances[marker] + part * shift * shift)
                 + part * gone.variances[marker];
         }
         kept.id = id;
@@ -161,41 +177,46 @@ impl Forest {
         kept.volume += gone.volume;
 
         let mut changed = Vec::new();
-        for (other, tie) in std::mem::take(&mut self.ties[b]) {
-            self.ties[other].remove(&b);
+        for (other, link) in std::mem::take(&mut self.links[b]) {
+            self.links[other].remove(&b);
             if other != a {
-                self.ties[a].entry(other).or_default().link += tie.link;
+                self.links[a].entry(other).or_default().weight += link.weight;
                 changed.push(other);
             }
         }
-        let group = &mut self.groups[a];
-        if self.ties[a].len() <= MANY_TIES || group.share > REGROWTH * group.priced_share {
-            group.priced_share = group.share;
-            changed = self.ties[a].keys().copied().collect();
+        let cluster = &mut self.clusters[a];
+        if self.links[a].len() <= MANY_LINKS || cluster.share > REGROWTH * cluster.costed_share {
+            cluster.costed_share = cluster.share;
+            changed = self.links[a].keys().copied().collect();
         }
         for other in changed {
-            let tie = self.ties[a].entry(other).or_default();
-            tie.cost = cost(&self.groups[a], &self.groups[other], tie.link, self.floor);
-            let tie = *tie;
-            self.ties[other].insert(a, tie);
-            if tie.cost < self.best[other].0 {
-                self.best[other] = (tie.cost, a);
+            let link = self.links[a].entry(other).or_default();
+            link.cost = cost(
+                &self.clusters[a],
+                &self.clusters[other],
+                link.weight,
+                self.floor,
+            );
+            let link = *link;
+            self.links[other].insert(a, link);
+            if link.cost < self.best[other].0 {
+                self.best[other] = (link.cost, a);
             } else if [a, b].contains(&self.best[other].1) {
-                self.best[other] = cheapest(&self.ties[other]);
+                self.best[other] = cheapest(&self.links[other]);
             }
         }
-        self.best[a] = cheapest(&self.ties[a]);
+        self.best[a] = cheapest(&self.links[a]);
     }
 }
 
-fn cheapest(ties: &BTreeMap<usize, Tie>) -> (f64, usize) {
-    let offers = ties.iter().map(|(&other, tie)| (tie.cost, other));
-    offers
+fn cheapest(links: &BTreeMap<usize, Link>) -> (f64, usize) {
+    let candidates = links.iter().map(|(&other, link)| (link.cost, other));
+    candidates
         .min_by(|a, b| a.0.total_cmp(&b.0))
         .unwrap_or((f64::INFINITY, 0))
 }
 
-fn cost(a: &Group, b: &Group, link: f64, floor: f64) -> f64 {
+fn cost(a: &Cluster, b: &Cluster, weight: f64, floor: f64) -> f64 {
     let (mut squares, mut powers, mut spread) = (0.0, 0.0, 0.0);
     for marker in 0..a.means.len() {
         let square = (a.means[marker] - b.means[marker]).powi(2);
@@ -209,7 +230,7 @@ fn cost(a: &Group, b: &Group, link: f64, floor: f64) -> f64 {
     let gap = powers.sqrt().sqrt() * spread / a.means.len() as f64 * FLOOR / floor;
     let share = a.share + b.share;
     let balance = a.share * b.share / (share * share);
-    let contact = link / a.volume + link / b.volume + LEAST_CONTACT;
+    let contact = weight / a.volume + weight / b.volume + LEAST_CONTACT;
     let apart = (distance.powi(3) * gap).sqrt().sqrt().sqrt();
     apart * balance.powf(0.2) * share.powf(0.05) / contact.powf(0.06)
 }

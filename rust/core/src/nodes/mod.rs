@@ -4,9 +4,9 @@ mod hierarchy;
 mod surface;
 mod tsne;
 
-pub use hierarchy::hierarchy;
-pub use surface::{Surface, scatter};
+pub use hierarchy::{Merge, hierarchy};
+pub use surface::{Surface, sum_squares};
 pub use tsne::{Phase, tsne};
 
-/// Two nodes and the weight of the tie between them.
+/// Two nodes and the weight of the link between them.
 pub type Edge = (usize, usize, f64);

@@ -1,4 +1,4 @@
-//! How cells lie around their nodes: their scatter, and their distance to the map's surface.
+//! How cells lie around their nodes: their spread, and their distance to the map's surface.
 //!
 //! The surface at a node is the triangles that it spans with two of its neighbours on the grid,
 //! one along each of two axes. Where the map is torn, a node lacks that neighbour.
@@ -6,6 +6,7 @@
 use ndarray::{Array2, ArrayView2, ArrayViewMut2};
 use rayon::prelude::*;
 
+use crate::som::{ScaledCodes, scale, squared_distance};
 use crate::{Columns, Control, Result, require};
 
 /// Cells that are turned into rows at a time.
@@ -19,7 +20,7 @@ const SIDES: usize = 6;
 ///
 /// # Errors
 /// [`crate::Error::Invalid`] for mismatched sizes.
-pub fn scatter(
+pub fn sum_squares(
     cells: &Columns,
     nodes: &[u32],
     codes: ArrayView2<f32>,
@@ -36,8 +37,8 @@ pub fn scatter(
     for (marker, mut sums) in sums.rows_mut().into_iter().enumerate() {
         let codes = codes.row(marker);
         for (&value, &node) in cells.column(marker).iter().zip(nodes) {
-            let step = f64::from(value) - f64::from(codes[node as usize]);
-            sums[node as usize] += (step * step).min(most[marker]);
+            let gap = f64::from(value) - f64::from(codes[node as usize]);
+            sums[node as usize] += (gap * gap).min(most[marker]);
         }
     }
     Ok(())
@@ -46,12 +47,12 @@ pub fn scatter(
 /// The triangles around each node of a map.
 #[derive(Debug)]
 pub struct Surface {
-    /// Each marker's weight over `unit`. Codes and edges are multiplied by these.
+    /// Codes and edges are scaled, as in [`ScaledCodes`].
     factors: Vec<f32>,
     unit: f32,
     /// By node, each filled up with zeros to a multiple of 8 markers.
     codes: Array2<f32>,
-    /// By node, then side: the step to that neighbour, or zeros.
+    /// By node, then side: the vector to that neighbour, or zeros.
     edges: Array2<f32>,
     sides: usize,
     /// The products of each node's edges with each other.
@@ -73,20 +74,20 @@ impl Surface {
     ) -> Result<Self> {
         let ((nodes, markers), sides) = (codes.dim(), neighbours.ncols());
         require!(
-            weights.len() == markers
-                && [neighbours.nrows(), occupied.len()] == [nodes; 2]
+            [neighbours.nrows(), occupied.len()] == [nodes; 2]
                 && sides <= SIDES
                 && neighbours.iter().all(|&node| (node as usize) < nodes)
                 && occupied.contains(&true),
             "the nodes and their neighbours do not match"
         );
-        let unit = crate::som::unit(codes, weights);
-        let factors: Vec<f32> = weights.iter().map(|weight| weight / unit).collect();
+        let ScaledCodes {
+            unit,
+            factors,
+            codes,
+        } = ScaledCodes::new(codes, weights)?;
         let width = markers.next_multiple_of(8);
         let codes = Array2::from_shape_fn((nodes, width), |(node, marker)| {
-            codes
-                .get((node, marker))
-                .map_or(0.0, |x| x * factors[marker])
+            *codes.get((node, marker)).unwrap_or(&0.0)
         });
         let edges = Array2::from_shape_fn((nodes * sides, width), |(edge, marker)| {
             let other = neighbours[(edge / sides, edge % sides)] as usize;
@@ -137,7 +138,7 @@ impl Surface {
                 for (marker, factor) in self.factors.iter().enumerate() {
                     cells.read(marker, tile * TILE, column)?;
                     for (cell, x) in rows.chunks_exact_mut(width).zip(&*column) {
-                        cell[marker] = (x * factor).clamp(-1e17, 1e17);
+                        cell[marker] = scale(*x, *factor);
                     }
                 }
                 for ((cell, node), out) in rows.chunks_exact_mut(width).zip(nodes).zip(distances) {
@@ -153,12 +154,7 @@ impl Surface {
 
     fn nearest_occupied(&self, cell: &[f32]) -> u32 {
         let occupied = (0..self.occupied.len()).filter(|&node| self.occupied[node]);
-        let squares = occupied.map(|node| {
-            (
-                crate::som::squared_distance(cell, row(&self.codes, node)),
-                node,
-            )
-        });
+        let squares = occupied.map(|node| (squared_distance(cell, row(&self.codes, node)), node));
         squares
             .min_by(|a, b| a.0.total_cmp(&b.0))
             .unwrap_or_default()

@@ -14,8 +14,14 @@ use crate::{Control, Result, require};
 /// Pairs that repay a task of their own.
 const TASK_PAIRS: usize = 1 << 19;
 
-/// A run of steps: their number, the factor on attraction, and the momentum.
-pub type Phase = (usize, f32, f32);
+/// A run of gradient steps with the same settings.
+#[derive(Debug, Clone, Copy)]
+pub struct Phase {
+    pub steps: usize,
+    /// The factor on attraction.
+    pub exaggeration: f32,
+    pub momentum: f32,
+}
 
 /// Moves `positions` (points x 2 or 3) so that their similarities match `affinities`.
 ///
@@ -55,7 +61,12 @@ fn descend<const D: usize>(
         .collect();
     let mut pushes = vec![[Line([0.0; WIDE]); 4]; points.div_ceil(WIDE)];
     let mut gains = vec![[1.0f32; D]; points];
-    for &(steps, exaggeration, momentum) in phases {
+    for &Phase {
+        steps,
+        exaggeration,
+        momentum,
+    } in phases
+    {
         let rate = points as f32 / exaggeration;
         let mut speeds = vec![[0.0f32; D]; points];
         for _ in 0..steps {

@@ -1,23 +1,20 @@
 //! The nodes of a map, arranged so that a search can skip most of them.
 //!
-//! Nodes are split into compact *groups* of one vector's width. A node's *slot* is its place in
-//! that order. A cell at distance `y` from the centre of a group of radius `r` is at least
-//! `y - r` from each of its nodes, so a search visits only the groups that this bound leaves open.
+//! Nodes are split into compact *buckets* of one vector's width. A node's *slot* is its place in
+//! that order. A cell at distance `y` from the centre of a bucket of radius `r` is at least
+//! `y - r` from each of its nodes, so a search visits only the buckets that this bound leaves open.
 
-use fearless_simd::Level;
 use ndarray::ArrayView2;
 use rayon::prelude::*;
 
+use super::ScaledCodes;
 use crate::simd::{Line, WIDE};
 use crate::{Result, require};
 
 /// Slots are stored in 16 bits.
 const MAX_NODES: usize = 1 << 16;
 
-/// Scaled cells and codes are clipped to this size, so that every squared distance is finite.
-pub(super) const CLIP: f32 = 1e17;
-
-/// A ball that holds a group's nodes.
+/// A ball that holds a bucket's nodes.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Ball {
     pub radius: f32,
@@ -25,21 +22,18 @@ pub(crate) struct Ball {
     pub variance: f32,
 }
 
-/// Codes ready for searching. All values inside are *scaled*: multiplied by `factors`.
+/// Codes ready for searching. All values inside are scaled, as in [`ScaledCodes`].
 #[derive(Debug)]
 pub struct Index {
-    pub(crate) level: Level,
-    /// Each marker's weight over `unit`.
     pub(crate) factors: Vec<f32>,
-    /// A power of two near the codes' spread, so that no square overflows or vanishes.
     pub(crate) unit: f32,
     /// The node in each slot.
     pub(crate) nodes: Vec<u32>,
     /// Codes by slot, then marker.
     pub(crate) rows: Vec<f32>,
-    /// Codes by group, then marker, with one node per lane. Spare lanes are infinite.
+    /// Codes by bucket, then marker, with one node per lane. Spare lanes are infinite.
     pub(crate) lines: Vec<Line>,
-    /// Centres by group, then marker.
+    /// Centres by bucket, then marker.
     pub(crate) centres: Vec<f32>,
     pub(crate) balls: Vec<Ball>,
 }
@@ -47,37 +41,20 @@ pub struct Index {
 impl Index {
     /// Indexes `codes` (nodes x markers) for the distance `|weights * (cell - code)|`.
     ///
-    /// Finding the groups is most of the work. Those of an `earlier` index of similar codes serve
+    /// Finding the buckets is most of the work. Those of an `earlier` index of similar codes serve
     /// nearly as well, and the search is exact with any.
     ///
     /// # Errors
     /// [`crate::Error::Invalid`] for mismatched sizes or values that are not finite.
-    pub fn new(
-        codes: ArrayView2<f32>,
-        weights: &[f32],
-        level: Level,
-        earlier: Option<&Self>,
-    ) -> Result<Self> {
+    pub fn new(codes: ArrayView2<f32>, weights: &[f32], earlier: Option<&Self>) -> Result<Self> {
+        let ScaledCodes {
+            unit,
+            factors,
+            codes,
+        } = ScaledCodes::new(codes, weights)?;
         let (count, markers) = codes.dim();
-        require!(
-            (1..=MAX_NODES).contains(&count) && markers > 0 && weights.len() == markers,
-            "cannot index {count} codes of {markers} markers with {} weights",
-            weights.len()
-        );
-        let unit = unit(codes, weights);
-        let factors: Vec<f32> = weights.iter().map(|weight| weight / unit).collect();
-        let mut scaled = Vec::with_capacity(codes.len());
-        for code in codes.rows() {
-            scaled.extend(
-                code.iter()
-                    .zip(&factors)
-                    .map(|(x, factor)| (x * factor).clamp(-CLIP, CLIP)),
-            );
-        }
-        require!(
-            scaled.iter().chain(&factors).all(|x| x.is_finite()),
-            "the codes and marker weights must be finite"
-        );
+        require!(count <= MAX_NODES, "cannot index {count} codes");
+        let scaled = codes.as_slice().unwrap_or_default();
         let by_node: Vec<&[f32]> = scaled.chunks(markers).collect();
         let mut nodes: Vec<u32> = (0..count as u32).collect();
         match earlier.filter(|earlier| earlier.node_count() == count) {
@@ -86,7 +63,6 @@ impl Index {
         }
 
         let mut index = Self {
-            level,
             factors,
             unit,
             rows: Vec::with_capacity(scaled.len()),
@@ -97,10 +73,10 @@ impl Index {
         };
         let centres: Vec<_> = nodes
             .par_chunks(WIDE)
-            .map(|group| centre(&by_node, group))
+            .map(|bucket| centre(&by_node, bucket))
             .collect();
-        for (group, centre) in nodes.chunks(WIDE).zip(centres) {
-            index.push_group(&by_node, group, centre);
+        for (bucket, centre) in nodes.chunks(WIDE).zip(centres) {
+            index.push_bucket(&by_node, bucket, centre);
         }
         Ok(index)
     }
@@ -113,13 +89,13 @@ impl Index {
         self.nodes.len()
     }
 
-    pub(crate) fn groups(&self) -> usize {
+    pub(crate) fn buckets(&self) -> usize {
         self.balls.len()
     }
 
     #[inline(always)]
-    pub(crate) fn group(&self, group: usize) -> &[Line] {
-        &self.lines[group * self.markers()..][..self.markers()]
+    pub(crate) fn bucket(&self, bucket: usize) -> &[Line] {
+        &self.lines[bucket * self.markers()..][..self.markers()]
     }
 
     #[inline(always)]
@@ -133,13 +109,13 @@ impl Index {
         (self.nodes[slot as usize], squared.sqrt() * self.unit)
     }
 
-    fn push_group(&mut self, codes: &[&[f32]], group: &[u32], centre: Vec<f32>) {
-        let members = || group.iter().map(|&node| codes[node as usize]);
+    fn push_bucket(&mut self, codes: &[&[f32]], bucket: &[u32], centre: Vec<f32>) {
+        let members = || bucket.iter().map(|&node| codes[node as usize]);
 
         let squares = || members().map(|code| squared_distance(code, &centre));
         self.balls.push(Ball {
             radius: squares().fold(0.0, f32::max).sqrt(),
-            variance: squares().sum::<f32>() / group.len() as f32,
+            variance: squares().sum::<f32>() / bucket.len() as f32,
         });
         for marker in 0..self.markers() {
             let mut line = Line([f32::INFINITY; WIDE]);
@@ -150,7 +126,7 @@ impl Index {
         }
         self.rows.extend(members().flatten());
         self.centres.extend(centre);
-        self.nodes.extend(group);
+        self.nodes.extend(bucket);
     }
 }
 
@@ -166,20 +142,6 @@ pub(crate) fn squared_distance(a: &[f32], b: &[f32]) -> f32 {
     }
     let rest = a_rest.iter().zip(b_rest).map(|(a, b)| (a - b).powi(2));
     sums.into_iter().chain(rest).sum()
-}
-
-pub(crate) fn unit(codes: ArrayView2<f32>, weights: &[f32]) -> f32 {
-    let spreads = codes
-        .columns()
-        .into_iter()
-        .zip(weights)
-        .map(|(values, weight)| {
-            values.fold(0.0, |most: f32, x| most.max((x - values[0]).abs())) * weight
-        });
-    match spreads.fold(0.0, f32::max) {
-        spread if spread.is_normal() => spread.log2().floor().exp2(),
-        _ => 1.0,
-    }
 }
 
 fn mean(codes: &[&[f32]], nodes: &[u32]) -> Vec<f32> {
@@ -222,7 +184,7 @@ fn pair_up(codes: &[&[f32]], nodes: &mut [u32]) {
     }
 }
 
-/// Orders `nodes` so that each run of [`WIDE`] is compact, by repeated 2-means at whole groups.
+/// Orders `nodes` so that each run of [`WIDE`] is compact, by repeated 2-means at whole buckets.
 fn arrange(codes: &[&[f32]], nodes: &mut [u32]) {
     if nodes.len() <= WIDE {
         return pair_up(codes, nodes);
@@ -230,8 +192,8 @@ fn arrange(codes: &[&[f32]], nodes: &mut [u32]) {
     let mut left = farthest(codes, nodes, &mean(codes, nodes)).to_vec();
     let mut right = farthest(codes, nodes, &left).to_vec();
     // Neither side gets less than an eighth, which bounds the depth.
-    let groups = nodes.len().div_ceil(WIDE);
-    let least = groups.div_ceil(8);
+    let buckets = nodes.len().div_ceil(WIDE);
+    let least = buckets.div_ceil(8);
     let mut split = 0;
     for round in 0..2 {
         if round > 0 {
@@ -243,14 +205,14 @@ fn arrange(codes: &[&[f32]], nodes: &mut [u32]) {
         };
         let mut leans: Vec<(f32, u32)> = nodes.iter().map(|&node| (lean(node), node)).collect();
         let lefts = leans.iter().filter(|(lean, _)| *lean < 0.0).count();
-        split = ((lefts + WIDE / 2) / WIDE).clamp(least, groups - least) * WIDE;
+        split = ((lefts + WIDE / 2) / WIDE).clamp(least, buckets - least) * WIDE;
         leans.select_nth_unstable_by(split, |a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
         for (node, (_, moved)) in nodes.iter_mut().zip(leans) {
             *node = moved;
         }
     }
     let (left, right) = nodes.split_at_mut(split);
-    if groups > 16 {
+    if buckets > 16 {
         rayon::join(|| arrange(codes, left), || arrange(codes, right));
     } else {
         arrange(codes, left);

@@ -30,7 +30,7 @@ pub fn k_nearest(
         || (Tile::new(index), Selector::new(1, k), Vec::new()),
         |(tile, selector, order), (number, (nodes, distances))| {
             control.check()?;
-            dispatch!(index.level, simd => {
+            dispatch!(control.level(), simd => {
                 tile.load(simd, cells, number * TILE, nodes.len() / k)
                     .map(#[inline(always)] |()| selector.search(simd, tile))
             })?;

@@ -3,8 +3,9 @@
 mod index;
 mod k_nearest;
 mod nearest;
-mod neighbours;
 mod relocate;
+mod scaling;
+mod selector;
 mod tile;
 mod train;
 
@@ -12,8 +13,10 @@ pub use index::Index;
 pub use k_nearest::k_nearest;
 pub use nearest::assign;
 pub use relocate::relocate;
-pub use train::{accumulate, smooth};
+pub use scaling::{CLIP, ScaledCodes};
+pub use train::{accumulate, smooth_totals};
 
-pub(crate) use index::{squared_distance, unit};
-pub(crate) use neighbours::{Neighbours, Selector};
+pub(crate) use index::squared_distance;
+pub(crate) use scaling::scale;
+pub(crate) use selector::{NearestNodes, Selector};
 pub(crate) use tile::{TILE, Tile, block_size};

@@ -3,7 +3,7 @@
 use fearless_simd::{dispatch, f32x16, prelude::*};
 use rayon::prelude::*;
 
-use super::tile::{Row, Visitor};
+use super::tile::{PerCell, Visitor};
 use super::{Index, TILE, Tile, block_size};
 use crate::simd::{Line, WIDE};
 use crate::{Columns, Control, Result};
@@ -33,7 +33,7 @@ pub fn assign(
             let tiles = nodes.chunks_mut(TILE).zip(distances.chunks_mut(TILE));
             for (start, (nodes, distances)) in (block * size..).step_by(TILE).zip(tiles) {
                 control.check()?;
-                dispatch!(index.level, simd => {
+                dispatch!(control.level(), simd => {
                     tile.load(simd, cells, start, nodes.len())
                         .map(#[inline(always)] |()| closest.search(simd, tile, nodes, distances))
                 })?;
@@ -43,15 +43,15 @@ pub fn assign(
     )
 }
 
-/// For each cell and lane, the least squared distance so far and the first slot of its group.
+/// For each cell and lane, the least squared distance so far and the first slot of its bucket.
 struct Closest(Box<[[Line; 2]; TILE]>);
 
 impl Visitor for Closest {
     #[inline(always)]
-    fn visit<S: Simd>(&mut self, cell: u8, group: usize, squares: f32x16<S>) {
+    fn visit<S: Simd>(&mut self, cell: u8, bucket: usize, squares: f32x16<S>) {
         let simd = squares.simd;
         let [least, first] = &mut self.0[usize::from(cell)];
-        let slot = f32x16::splat(simd, (group * WIDE) as f32);
+        let slot = f32x16::splat(simd, (bucket * WIDE) as f32);
         let closer = squares.simd_lt(least.load(simd));
         first.0 = closer.select(slot, first.load(simd)).to_array();
         least.0 = squares.min(least.load(simd)).to_array();
@@ -63,7 +63,7 @@ impl Closest {
         Self(Box::new([[Line([0.0; WIDE]); 2]; TILE]))
     }
 
-    /// The home group gives each cell a distance to beat; then only groups that might are visited.
+    /// The home bucket gives each cell a distance to beat; then only buckets that might are visited.
     #[inline(always)]
     fn search<S: Simd>(
         &mut self,
@@ -74,23 +74,23 @@ impl Closest {
     ) {
         let mut homes = [0; TILE];
         tile.homes(simd, &mut homes);
-        let mut reach = Row::ZERO;
+        let mut reach = PerCell::ZERO;
         let mut at_home = [(0.0, 0); TILE];
         for first in (0..tile.len).step_by(4) {
-            let (mut cells, mut groups, mut lines) = ([0; 4], [0; 4], [&[][..]; 4]);
+            let (mut cells, mut buckets, mut lines) = ([0; 4], [0; 4], [&[][..]; 4]);
             for i in 0..4 {
                 cells[i] = (first + i) as u8;
-                groups[i] = homes[usize::from(cells[i])] as usize;
-                lines[i] = tile.index.group(groups[i]);
+                buckets[i] = homes[usize::from(cells[i])] as usize;
+                lines[i] = tile.index.bucket(buckets[i]);
             }
             let squares = tile.squares(simd, cells, lines);
             for i in 0..4 {
                 let cell = usize::from(cells[i]);
                 let least = squares[i].reduce_min();
                 let lane = squares[i].simd_eq(least).to_bitmask().trailing_zeros();
-                at_home[cell] = (least, (groups[i] * WIDE) as u32 + lane);
+                at_home[cell] = (least, (buckets[i] * WIDE) as u32 + lane);
                 reach.0[cell] = least.sqrt();
-                tile.to_centres[groups[i]].0[cell] = f32::INFINITY;
+                tile.to_centres[buckets[i]].0[cell] = f32::INFINITY;
                 self.0[cell][0] = Line([f32::INFINITY; WIDE]);
             }
         }

@@ -10,14 +10,14 @@ use rayon::prelude::*;
 use crate::{Columns, Control, Result, require};
 
 /// The most badly fitted cells that are searched, and the largest share of all cells.
-const FAR_CELLS: usize = 2048;
-const FAR_SHARE: f64 = 0.02;
-/// Every so many of them is tried as the seed of a clump.
-const SEED_STEP: usize = 4;
+const MOST_OUTLIERS: usize = 2048;
+const OUTLIER_SHARE: f64 = 0.02;
+/// Every so many of them is tried as the start of a clump.
+const START_EVERY: usize = 4;
 /// Fewer cells are no population.
 const LEAST_CELLS: usize = 5;
-/// A donor lies within this squared distance on the grid from the node that holds the clump.
-const DONOR_REACH: f32 = 5.0;
+/// A node that moves lies within this squared distance on the grid from the node that holds the clump.
+const GRID_REACH: f32 = 5.0;
 /// The share of its worst-case cost that giving up a node has, once its neighbours have adapted.
 const ADAPTED: f32 = 0.25;
 
@@ -50,21 +50,21 @@ impl Points {
 }
 
 /// The worst-fitted cells, and their squared distances to their nodes.
-struct Far {
+struct Outliers {
     points: Points,
     squares: Vec<f32>,
 }
 
-impl Far {
+impl Outliers {
     /// How much a node at `place` would lower the sum of squared distances.
     fn gain(&self, place: &[f32]) -> f32 {
         let pairs = self.squares.iter().zip(self.points.squares_to(place));
         pairs.map(|(now, then)| (now - then).max(0.0)).sum()
     }
 
-    /// Where a node would settle from the cell `seed`, if it draws enough cells.
-    fn clump(&self, seed: usize) -> Option<Vec<f32>> {
-        let mut members = vec![seed];
+    /// Where a node would settle from the cell `start`, if it draws enough cells.
+    fn clump(&self, start: usize) -> Option<Vec<f32>> {
+        let mut members = vec![start];
         for _ in 0..2 {
             let squares = self.points.squares_to(&self.points.mean(&members));
             members = (0..squares.len())
@@ -83,10 +83,10 @@ impl Far {
 /// [`crate::Error::Invalid`] for mismatched sizes.
 pub fn relocate(
     cells: &Columns,
-    (nodes, distances): (&[u32], &[f32]),
+    nodes: &[u32],
+    distances: &[f32],
     weights: &[f32],
     positions: ArrayView2<f32>,
-
     mut codes: ArrayViewMut2<f32>,
     control: &Control,
 ) -> Result<()> {
@@ -101,67 +101,75 @@ pub fn relocate(
     let mut counts = vec![0.0; count];
     nodes.iter().for_each(|&node| counts[node as usize] += 1.0);
     let rows = worst_fitted(distances);
-    let mut far = Far {
+    let mut outliers = Outliers {
         points: Points::new(rows.len(), weights, |i, marker| {
             cells.column(marker)[rows[i]]
         }),
         squares: rows.iter().map(|&row| distances[row].powi(2)).collect(),
     };
-    let mut seeds: Vec<(f32, usize)> = (0..rows.len())
+    let mut starts: Vec<(f32, usize)> = (0..rows.len())
         .into_par_iter()
-        .step_by(SEED_STEP)
-        .map(|seed| {
+        .step_by(START_EVERY)
+        .map(|start| {
             (
-                far.gain(&far.points.mean(&[seed])) - far.squares[seed],
-                seed,
+                outliers.gain(&outliers.points.mean(&[start])) - outliers.squares[start],
+                start,
             )
         })
         .filter(|&(gain, _)| gain > 0.0)
         .collect();
-    seeds.sort_by(|a, b| b.0.total_cmp(&a.0));
+    starts.sort_by(|a, b| b.0.total_cmp(&a.0));
 
     // What giving up a node costs, and the node that takes over its cells.
     let map = Points::new(count, weights, |node, marker| codes[(node, marker)]);
-    let mut prices = vec![None; count];
-    let mut price = |donor: usize| {
-        *prices[donor].get_or_insert_with(|| {
-            let mut squares = map.squares_to(&map.mean(&[donor]));
-            squares[donor] = f32::INFINITY;
-            let heir = (0..count)
+    let mut costs = vec![None; count];
+    let mut cost_of = |spare: usize| {
+        *costs[spare].get_or_insert_with(|| {
+            let mut squares = map.squares_to(&map.mean(&[spare]));
+            squares[spare] = f32::INFINITY;
+            let successor = (0..count)
                 .min_by_key(|&node| squares[node].to_bits())
-                .unwrap_or(donor);
-            (ADAPTED * counts[donor] * squares[heir], donor, heir)
+                .unwrap_or(spare);
+            (
+                ADAPTED * counts[spare] * squares[successor],
+                spare,
+                successor,
+            )
         })
     };
     let mut free = vec![true; count];
-    for (_, seed) in seeds.into_iter().take(count.div_ceil(8)) {
+    for (_, start) in starts.into_iter().take(count.div_ceil(8)) {
         control.check()?;
-        let Some(centre) = far.clump(seed) else {
+        let Some(centre) = outliers.clump(start) else {
             continue;
         };
-        let holder = positions.row(nodes[rows[seed]] as usize);
+        let holder = positions.row(nodes[rows[start]] as usize);
         let near = |node: usize| {
-            let steps = positions
+            let squares = positions
                 .row(node)
                 .into_iter()
                 .zip(holder)
                 .map(|(a, b)| (a - b).powi(2));
-            steps.sum::<f32>() <= DONOR_REACH
+            squares.sum::<f32>() <= GRID_REACH
         };
-        let donors = (0..count)
+        let spares = (0..count)
             .filter(|&node| free[node] && near(node))
-            .map(&mut price);
-        let Some((cost, donor, heir)) = donors.min_by(|a, b| a.0.total_cmp(&b.0)) else {
+            .map(&mut cost_of);
+        let Some((cost, spare, successor)) = spares.min_by(|a, b| a.0.total_cmp(&b.0)) else {
             continue;
         };
-        if far.gain(&centre) <= cost {
+        if outliers.gain(&centre) <= cost {
             continue;
         }
-        (free[donor], free[heir]) = (false, false);
-        for ((code, x), weight) in codes.row_mut(donor).iter_mut().zip(&centre).zip(weights) {
+        (free[spare], free[successor]) = (false, false);
+        for ((code, x), weight) in codes.row_mut(spare).iter_mut().zip(&centre).zip(weights) {
             *code = if *weight > 0.0 { x / weight } else { *code };
         }
-        for (now, then) in far.squares.iter_mut().zip(far.points.squares_to(&centre)) {
+        for (now, then) in outliers
+            .squares
+            .iter_mut()
+            .zip(outliers.points.squares_to(&centre))
+        {
             *now = now.min(then);
         }
     }
@@ -169,7 +177,7 @@ pub fn relocate(
 }
 
 fn worst_fitted(distances: &[f32]) -> Vec<usize> {
-    let wanted = FAR_CELLS.min((distances.len() as f64 * FAR_SHARE) as usize);
+    let wanted = MOST_OUTLIERS.min((distances.len() as f64 * OUTLIER_SHARE) as usize);
     if wanted < LEAST_CELLS {
         return Vec::new();
     }

@@ -1,27 +1,26 @@
-//! A few hundred cells in cache, and their distances to the groups of an [`Index`].
+//! A few hundred cells in cache, and their distances to the buckets of an [`Index`].
 //!
 //! Distances are sums of squared differences, never expanded into dot products, so they keep
 //! float32's relative accuracy wherever the data lies.
 
 use fearless_simd::{f32x16, prelude::*};
 
-use super::Index;
-use super::index::CLIP;
+use super::{CLIP, Index};
 use crate::simd::{Line, WIDE};
 use crate::{Columns, Result, require};
 
 /// Cells in a tile. A `u8` indexes them without a bounds check.
 pub const TILE: usize = 256;
 
-/// Widens the bound on a group by more than rounding can narrow it.
+/// Widens the bound on a bucket by more than rounding can narrow it.
 const SLACK: f32 = 1.0001;
 
 /// One value per cell. The spare line keeps successive rows in different cache sets.
 #[derive(Debug, Clone, Copy)]
 #[repr(align(64))]
-pub struct Row(pub [f32; TILE + WIDE]);
+pub struct PerCell(pub [f32; TILE + WIDE]);
 
-impl Row {
+impl PerCell {
     pub const ZERO: Self = Self([0.0; TILE + WIDE]);
 
     #[inline(always)]
@@ -47,18 +46,18 @@ pub fn block_size(cells: usize, most: usize) -> usize {
         .max(TILE)
 }
 
-/// What a search does with the squared distances from one cell to one group's nodes.
+/// What a search does with the squared distances from one cell to one bucket's nodes.
 pub trait Visitor {
-    fn visit<S: Simd>(&mut self, cell: u8, group: usize, squares: f32x16<S>);
+    fn visit<S: Simd>(&mut self, cell: u8, bucket: usize, squares: f32x16<S>);
 }
 
 pub struct Tile<'a> {
     pub index: &'a Index,
     pub len: usize,
     /// Scaled values, by marker.
-    values: Vec<Row>,
-    /// Squared distances to the centres, by group.
-    pub to_centres: Vec<Row>,
+    values: Vec<PerCell>,
+    /// Squared distances to the centres, by bucket.
+    pub to_centres: Vec<PerCell>,
 }
 
 impl<'a> Tile<'a> {
@@ -66,8 +65,8 @@ impl<'a> Tile<'a> {
         Self {
             index,
             len: 0,
-            values: vec![Row::ZERO; index.markers()],
-            to_centres: vec![Row::ZERO; index.groups()],
+            values: vec![PerCell::ZERO; index.markers()],
+            to_centres: vec![PerCell::ZERO; index.buckets()],
         }
     }
 
@@ -121,7 +120,7 @@ impl<'a> Tile<'a> {
                 row.store::<S>(cell, (row.load(simd, cell) * factor).max(-CLIP).min(CLIP));
             }
         }
-        let (markers, last) = (self.index.markers(), self.index.groups() - 1);
+        let (markers, last) = (self.index.markers(), self.index.buckets() - 1);
         for cell in (0..len.min(TILE)).step_by(4 * S::f32s::LEN) {
             for first in (0..=last).step_by(2) {
                 let pair = [first, last.min(first + 1)];
@@ -138,33 +137,33 @@ impl<'a> Tile<'a> {
                         }
                     }
                 }
-                for (group, sums) in pair.into_iter().zip(sums) {
+                for (bucket, sums) in pair.into_iter().zip(sums) {
                     for (part, sum) in sums.into_iter().enumerate() {
-                        self.to_centres[group].store::<S>(cell + part * S::f32s::LEN, sum);
+                        self.to_centres[bucket].store::<S>(cell + part * S::f32s::LEN, sum);
                     }
                 }
             }
         }
     }
 
-    /// Finds each cell's *home*: the group with the nearest centre.
+    /// Finds each cell's *home*: the bucket with the nearest centre.
     #[inline(always)]
     pub fn homes<S: Simd>(&self, simd: S, homes: &mut [u32; TILE]) {
         for cell in (0..self.len).step_by(S::f32s::LEN) {
             let mut least = S::f32s::splat(simd, f32::INFINITY);
             let mut home = S::u32s::splat(simd, 0);
-            for (group, row) in self.to_centres.iter().enumerate() {
+            for (bucket, row) in self.to_centres.iter().enumerate() {
                 let squares = row.load(simd, cell);
                 home = squares
                     .simd_lt(least)
-                    .select(S::u32s::splat(simd, group as u32), home);
+                    .select(S::u32s::splat(simd, bucket as u32), home);
                 least = least.min(squares);
             }
             home.store_slice(&mut homes[cell..][..S::f32s::LEN]);
         }
     }
 
-    /// The squared distances from each of `cells` to the nodes of the matching group's `lines`.
+    /// The squared distances from each of `cells` to the nodes of the matching bucket's `lines`.
     #[inline(always)]
     pub fn squares<S: Simd, const N: usize>(
         &self,
@@ -185,18 +184,19 @@ impl<'a> Tile<'a> {
         sums
     }
 
-    /// Whether `group` may have a node within `reach` of `cell`.
+    /// Whether `bucket` may have a node within `reach` of `cell`.
     #[inline(always)]
-    pub fn may_reach(&self, cell: usize, group: usize, reach: f32) -> bool {
-        self.to_centres[group].0[cell] <= ((reach + self.index.balls[group].radius) * SLACK).powi(2)
+    pub fn may_reach(&self, cell: usize, bucket: usize, reach: f32) -> bool {
+        self.to_centres[bucket].0[cell]
+            <= ((reach + self.index.balls[bucket].radius) * SLACK).powi(2)
     }
 
-    /// Visits, group by group, each cell that may have a node of that group within its `reach`.
+    /// Visits, bucket by bucket, each cell that may have a node of that bucket within its `reach`.
     #[inline(always)]
-    pub fn visit<S: Simd>(&self, simd: S, reach: &Row, visitor: &mut impl Visitor) {
+    pub fn visit<S: Simd>(&self, simd: S, reach: &PerCell, visitor: &mut impl Visitor) {
         let lanes = S::f32s::LEN;
         let mut list = [0; TILE + WIDE];
-        for (group, (row, ball)) in self.to_centres.iter().zip(&self.index.balls).enumerate() {
+        for (bucket, (row, ball)) in self.to_centres.iter().zip(&self.index.balls).enumerate() {
             let mut count = 0;
             let mut cells = S::u32s::from_fn(simd, |lane| lane as u32);
             for cell in (0..self.len.min(TILE)).step_by(lanes) {
@@ -213,9 +213,9 @@ impl<'a> Tile<'a> {
             }
             // As many cells at a time as the registers hold sums for.
             if lanes == WIDE {
-                self.visit_list::<S, 8>(simd, group, &list[..count], visitor);
+                self.visit_list::<S, 8>(simd, bucket, &list[..count], visitor);
             } else {
-                self.visit_list::<S, 6>(simd, group, &list[..count], visitor);
+                self.visit_list::<S, 6>(simd, bucket, &list[..count], visitor);
             }
         }
     }
@@ -224,11 +224,11 @@ impl<'a> Tile<'a> {
     fn visit_list<S: Simd, const N: usize>(
         &self,
         simd: S,
-        group: usize,
+        bucket: usize,
         list: &[u32],
         visitor: &mut impl Visitor,
     ) {
-        let lines = self.index.group(group);
+        let lines = self.index.bucket(bucket);
         for block in list.chunks(N) {
             let mut cells = [0; N];
             for (i, cell) in cells.iter_mut().enumerate() {
@@ -237,7 +237,7 @@ impl<'a> Tile<'a> {
             let squares = self.squares(simd, cells, [lines; N]);
             for i in 0..N {
                 if i < block.len() {
-                    visitor.visit(cells[i], group, squares[i]);
+                    visitor.visit(cells[i], bucket, squares[i]);
                 }
             }
         }

@@ -51,7 +51,7 @@ pub fn accumulate(
 ///
 /// # Errors
 /// [`crate::Error::Invalid`] unless the grid has one node per column.
-pub fn smooth(
+pub fn smooth_totals(
     mut totals: ArrayViewMut2<f64>,
     grid: &[usize],
     radius: f64,

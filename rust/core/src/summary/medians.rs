@@ -15,13 +15,13 @@ const CHUNK: usize = 1 << 15;
 
 /// The search for every median. Give all cells to [`Self::add`], then ask [`Self::end_pass`].
 pub struct Medians {
-    markers: Vec<Marker>,
+    markers: Vec<MarkerMedians>,
     sizes: Vec<u32>,
     /// Values that one marker may keep, and as many bins again.
     budget: usize,
 }
 
-struct Marker {
+struct MarkerMedians {
     searches: Vec<Search>,
     room: usize,
     bins: usize,
@@ -79,7 +79,7 @@ impl Medians {
             above: u32::MAX,
             store: Store::Unopened,
         };
-        let marker = |_| Marker {
+        let marker = |_| MarkerMedians {
             searches: sizes.iter().map(search).collect(),
             room: 0,
             bins: 0,
@@ -156,7 +156,7 @@ impl Medians {
     }
 }
 
-impl Marker {
+impl MarkerMedians {
     fn add(&mut self, level: Level, group: usize, keys: &[u32], size: u32) -> Result<()> {
         let search = &mut self.searches[group];
         let awaited = search.awaited.checked_sub(keys.len() as u32);
@@ -310,18 +310,18 @@ impl Sorted {
 
 /// Drops the keys that are plainly below `rank` or above the next, and returns the new `rank`.
 ///
-/// This is Floyd and Rivest's step: a sample gives two bounds, and a count checks them.
+/// This is Floyd and Rivest's method: a subset gives two bounds, and a count checks them.
 fn shortlist(level: Level, keys: &mut Vec<u32>, rank: usize) -> usize {
     if keys.len() < 256 {
         return rank;
     }
-    let step = (keys.len() as f64).cbrt() as usize * 2;
-    let mut sample: Vec<u32> = keys.iter().step_by(step).copied().collect();
-    let margin = sample.len().isqrt() * 5 / 4;
-    let last = (rank / step + margin).min(sample.len() - 1);
-    let high = *sample.select_nth_unstable(last).1;
-    let first = (rank / step).saturating_sub(margin);
-    let low = *sample[..=last].select_nth_unstable(first).1;
+    let every = (keys.len() as f64).cbrt() as usize * 2;
+    let mut subset: Vec<u32> = keys.iter().step_by(every).copied().collect();
+    let margin = subset.len().isqrt() * 5 / 4;
+    let last = (rank / every + margin).min(subset.len() - 1);
+    let high = *subset.select_nth_unstable(last).1;
+    let first = (rank / every).saturating_sub(margin);
+    let low = *subset[..=last].select_nth_unstable(first).1;
     let count = |(below, upto): (u32, u32), &key: &u32| {
         (below + u32::from(key < low), upto + u32::from(key <= high))
     };

@@ -8,7 +8,7 @@ mod ranks;
 mod raster;
 
 pub use medians::Medians;
-pub use neighbours::Neighbours;
+pub use neighbours::NearestCells;
 pub use ranks::{Tails, rank_sum, signed_rank};
 pub use raster::rasterize;
 

@@ -14,7 +14,7 @@ const LEAF: usize = 64;
 const SERIAL: usize = 1 << 14;
 
 /// The `k` nearest cells of each query, among the cells added so far.
-pub struct Neighbours {
+pub struct NearestCells {
     queries: Vec<Query>,
     k: usize,
     rows: u32,
@@ -32,23 +32,23 @@ struct Query {
     /// Candidates as (rank, label), cut back to the best `k` whenever there are twice as many.
     found: Vec<(u64, u32)>,
     /// No cell that ranks above this is among the nearest.
-    bound: u64,
+    limit: u64,
 }
 
 /// The box around a subtree's cells, and their least tag.
 #[derive(Clone, Copy)]
-struct Node {
+struct Bounds {
     low: [f32; 3],
     high: [f32; 3],
     tag: u32,
 }
 
-struct Tree {
-    node: Node,
-    halves: Option<Box<(Tree, Tree)>>,
+struct KdTree {
+    bounds: Bounds,
+    halves: Option<Box<(KdTree, KdTree)>>,
 }
 
-impl Neighbours {
+impl NearestCells {
     /// `queries` holds the coordinates of the cells at `rows`, which are not their own neighbours.
     ///
     /// # Errors
@@ -59,7 +59,7 @@ impl Neighbours {
         let query = |point| Query {
             point,
             found: Vec::with_capacity(2 * k),
-            bound: u64::MAX,
+            limit: u64::MAX,
         };
         Ok(Self {
             queries: points.into_iter().map(query).collect(),
@@ -76,7 +76,7 @@ impl Neighbours {
         let rows = (0..).map(|row| self.rows.wrapping_add(row));
         let mut points = points(cells, rows.zip(labels.iter().copied()))?;
         self.rows = self.rows.wrapping_add(points.len() as u32);
-        let tree = Tree::new(&mut points);
+        let tree = KdTree::new(&mut points);
         self.queries.par_iter_mut().try_for_each(|query| {
             tree.search(&points, query, self.k);
             query.prune(self.k);
@@ -127,13 +127,13 @@ fn rank(gaps: [f32; 3], tag: u32) -> u64 {
 impl Query {
     fn prune(&mut self, k: usize) {
         if self.found.len() >= k {
-            self.bound = self.found.select_nth_unstable_by_key(k - 1, |c| c.0).1.0;
+            self.limit = self.found.select_nth_unstable_by_key(k - 1, |c| c.0).1.0;
             self.found.truncate(k);
         }
     }
 }
 
-impl Node {
+impl Bounds {
     fn around(points: &[Point]) -> Self {
         let (mut low, mut high, mut tag) = ([f32::MAX; 3], [f32::MIN; 3], u32::MAX);
         for point in points {
@@ -154,14 +154,17 @@ impl Node {
     }
 }
 
-impl Tree {
+impl KdTree {
     /// Reorders `points` so that each subtree's cells are the first or second half of its parent's.
     fn new(points: &mut [Point]) -> Self {
-        let (node, count) = (Node::around(points), points.len());
+        let (bounds, count) = (Bounds::around(points), points.len());
         if count <= LEAF {
-            return Self { node, halves: None };
+            return Self {
+                bounds,
+                halves: None,
+            };
         }
-        let width = |axis: usize| node.high[axis] - node.low[axis];
+        let width = |axis: usize| bounds.high[axis] - bounds.low[axis];
         let axis = (1..3).fold(0, |best, i| if width(i) > width(best) { i } else { best });
         if width(axis) > 0.0 {
             points.select_nth_unstable_by_key(count / 2, |point| key(point.at[axis]));
@@ -175,7 +178,7 @@ impl Tree {
             rayon::join(|| Self::new(first), || Self::new(second))
         };
         Self {
-            node,
+            bounds,
             halves: Some(Box::new(halves)),
         }
     }
@@ -185,7 +188,7 @@ impl Tree {
         let Some(halves) = &self.halves else {
             for point in points {
                 let rank = rank([0, 1, 2].map(|axis| point.at[axis] - at[axis]), point.tag);
-                if rank < query.bound && point.tag != tag {
+                if rank < query.limit && point.tag != tag {
                     query.found.push((rank, point.label));
                     if query.found.len() == 2 * k {
                         query.prune(k);
@@ -196,12 +199,12 @@ impl Tree {
         };
         let (first, second) = points.split_at(points.len() / 2);
         let mut sides = [(&halves.0, first), (&halves.1, second)]
-            .map(|(tree, points)| (tree.node.best(at), tree, points));
+            .map(|(tree, points)| (tree.bounds.best(at), tree, points));
         if sides[1].0 < sides[0].0 {
             sides.swap(0, 1);
         }
         for (best, tree, points) in sides {
-            if best < query.bound {
+            if best < query.limit {
                 tree.search(points, query, k);
             }
         }

@@ -107,9 +107,9 @@ fn tails(strata: &[Stratum]) -> Tails {
         let (n, k) = (stratum.scores.len() as f64, stratum.chosen as f64);
         let scores = || stratum.scores.iter().map(|s| (s * stratum.weight) as f64);
         let mean = scores().sum::<f64>() / n;
-        let scatter: f64 = scores().map(|score| (score - mean).powi(2)).sum();
+        let squares: f64 = scores().map(|score| (score - mean).powi(2)).sum();
         excess -= k * mean;
-        variance += k * (n - k) / (n * (n - 1.0)) * scatter;
+        variance += k * (n - k) / (n * (n - 1.0)) * squares;
     }
     let half_rank = strata.iter().map(|s| s.weight).min().unwrap_or(1) as f64;
     let spread = variance.sqrt();

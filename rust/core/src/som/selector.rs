@@ -1,30 +1,30 @@
 //! Selecting the k nearest nodes of a tile's cells.
 //!
-//! The distances to the group centres give a *guess* at a squared distance that holds a few more
+//! The distances to the bucket centres give a *guess* at a squared distance that holds a few more
 //! than k nodes. All nodes under the guess are collected, and bisection, with one cell per lane,
 //! finds the threshold that keeps exactly k. A cell whose guess was off, or which has a tie at the
 //! threshold, takes a slower path to the same answer.
 
 use fearless_simd::{f32x16, prelude::*, u32x16};
 
-use super::tile::{Row, Visitor};
+use super::tile::{PerCell, Visitor};
 use super::{TILE, Tile};
 use crate::simd::{Line, WIDE};
 
 /// Bisection gives up after this many steps.
-const STEPS: usize = 22;
+const BISECTIONS: usize = 22;
 
 /// One cell's k nearest nodes, in slot order, with scaled squared distances.
-pub struct Neighbours<'a> {
+pub struct NearestNodes<'a> {
     /// The first k values count; a vector's width more can be read.
     pub squares: &'a [f32],
     pub slots: &'a [u32],
-    pub ranks: Ranks,
+    pub cutoffs: Cutoffs,
 }
 
 /// The squared distances of a cell's first, n-th and (k + 1)-th nearest nodes.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Ranks {
+pub struct Cutoffs {
     pub first: f32,
     pub nth: f32,
     /// Infinite if the map has only k nodes.
@@ -39,15 +39,15 @@ pub struct Selector {
     k: usize,
     /// The most candidates that a cell can keep; its row has a vector's width more.
     room: usize,
-    /// The mean squared distance to the nodes of each cell's nearest groups.
-    estimates: Row,
+    /// The mean squared distance to the nodes of each cell's nearest buckets.
+    estimates: PerCell,
     /// Turns estimates into guesses. It is learnt as tiles pass, and affects only the speed.
     factor: f32,
-    guesses: Row,
+    guesses: PerCell,
     counts: [usize; TILE],
     squares: Vec<f32>,
     slots: Vec<u32>,
-    ranks: [Ranks; TILE],
+    cutoffs: [Cutoffs; TILE],
     /// Scratch with one cell per lane.
     lines: Vec<Line>,
     keys: Vec<u64>,
@@ -55,10 +55,10 @@ pub struct Selector {
 
 impl Visitor for Selector {
     #[inline(always)]
-    fn visit<S: Simd>(&mut self, cell: u8, group: usize, squares: f32x16<S>) {
+    fn visit<S: Simd>(&mut self, cell: u8, bucket: usize, squares: f32x16<S>) {
         let (simd, cell) = (squares.simd, usize::from(cell));
         let guess = self.guesses.0[cell];
-        let slots = u32x16::from_fn(simd, |lane| lane as u32) + (group * WIDE) as u32;
+        let slots = u32x16::from_fn(simd, |lane| lane as u32) + (bucket * WIDE) as u32;
         let lanes = S::f32s::LEN;
         let mut count = self.counts[cell];
         for (squares, slots) in squares
@@ -89,25 +89,25 @@ impl Selector {
             n,
             k,
             room,
-            estimates: Row::ZERO,
+            estimates: PerCell::ZERO,
             factor: 1.2,
-            guesses: Row::ZERO,
+            guesses: PerCell::ZERO,
             counts: [0; TILE],
             squares: vec![0.0; TILE * (room + WIDE)],
             slots: vec![0; TILE * (room + WIDE)],
-            ranks: [Ranks::default(); TILE],
+            cutoffs: [Cutoffs::default(); TILE],
             lines: vec![Line([0.0; WIDE]); room],
             keys: Vec::new(),
         }
     }
 
     #[inline(always)]
-    pub fn get(&self, cell: usize) -> Neighbours<'_> {
+    pub fn get(&self, cell: usize) -> NearestNodes<'_> {
         let start = cell * (self.room + WIDE);
-        Neighbours {
+        NearestNodes {
             squares: &self.squares[start..][..self.k + WIDE],
             slots: &self.slots[start..][..self.k],
-            ranks: self.ranks[cell],
+            cutoffs: self.cutoffs[cell],
         }
     }
 
@@ -133,8 +133,8 @@ impl Selector {
     #[inline(always)]
     fn learn(&mut self, cells: usize) {
         let (mut sum, mut squares) = (0.0, 0.0);
-        for (ranks, estimate) in self.ranks[..cells].iter().zip(self.estimates.0) {
-            let ratio = (ranks.beyond / (estimate + f32::MIN_POSITIVE)).clamp(0.25, 4.0);
+        for (cutoffs, estimate) in self.cutoffs[..cells].iter().zip(self.estimates.0) {
+            let ratio = (cutoffs.beyond / (estimate + f32::MIN_POSITIVE)).clamp(0.25, 4.0);
             (sum, squares) = (sum + ratio, squares + ratio * ratio);
         }
         let mean = sum / cells as f32;
@@ -142,12 +142,12 @@ impl Selector {
         self.factor = 0.5 * (self.factor + mean + 3.5 * deviation);
     }
 
-    /// Guesses from the groups that k nodes would fill, and one more. Returns the guesses' roots.
+    /// Guesses from the buckets that k nodes would fill, and one more. Returns the guesses' roots.
     #[inline(always)]
-    fn guess<S: Simd>(&mut self, simd: S, tile: &Tile) -> Row {
+    fn guess<S: Simd>(&mut self, simd: S, tile: &Tile) -> PerCell {
         let lanes = S::f32s::LEN;
         let least = &mut self.lines[..(self.k + 1).div_ceil(WIDE) + 1];
-        let mut reach = Row::ZERO;
+        let mut reach = PerCell::ZERO;
         for cell in (0..tile.len).step_by(lanes) {
             least.fill(Line([f32::MAX; WIDE]));
             for (row, ball) in tile.to_centres.iter().zip(&tile.index.balls) {
@@ -207,7 +207,7 @@ impl Selector {
         (most.next_multiple_of(4), usable)
     }
 
-    /// Fills in the ranks of one vector of cells. Returns their thresholds for k nodes, and a bit
+    /// Fills in the cutoffs of one vector of cells. Returns their thresholds for k nodes, and a bit
     /// for each cell on which this worked.
     #[inline(always)]
     fn bisect<S: Simd>(&mut self, simd: S, first: usize, nodes: usize) -> (S::f32s, u64) {
@@ -231,7 +231,7 @@ impl Selector {
         let mut high = [most * 1.001; 2];
         let mut probes = if self.k == nodes { high } else { low };
         let mut settled = 0;
-        for _ in 0..STEPS {
+        for _ in 0..BISECTIONS {
             let mut counts = [[S::i32s::splat(simd, 0); 2]; 2];
             for pair in lines.as_chunks::<2>().0 {
                 for (line, counts) in pair.iter().zip(&mut counts) {
@@ -261,10 +261,10 @@ impl Selector {
                 *next = next.min(squares.simd_lt(probe).select(none, squares));
             }
         }
-        for (lane, ranks) in self.ranks[first..][..lanes].iter_mut().enumerate() {
-            ranks.first = least.as_slice()[lane];
-            ranks.nth = next[0].as_slice()[lane];
-            ranks.beyond = next[1].as_slice()[lane];
+        for (lane, cutoffs) in self.cutoffs[first..][..lanes].iter_mut().enumerate() {
+            cutoffs.first = least.as_slice()[lane];
+            cutoffs.nth = next[0].as_slice()[lane];
+            cutoffs.beyond = next[1].as_slice()[lane];
         }
         (probes[1], settled)
     }
@@ -275,7 +275,7 @@ impl Selector {
         let lanes = S::f32s::LEN;
         let row = cell * (self.room + WIDE)..(cell + 1) * (self.room + WIDE);
         let (squares, slots) = (&mut self.squares[row.clone()], &mut self.slots[row]);
-        let ranks = &mut self.ranks[cell];
+        let cutoffs = &mut self.cutoffs[cell];
         let mut count = 0;
         // Stale values past the candidates may pass too, but they land past the first k.
         for start in (0..self.counts[cell]).step_by(lanes) {
@@ -293,14 +293,14 @@ impl Selector {
         let mut nearest = 0;
         for start in (0..self.k).step_by(lanes).rev() {
             let values = S::f32s::from_slice(simd, &squares[start..][..lanes]);
-            let found = values.simd_eq(ranks.first).to_bitmask();
+            let found = values.simd_eq(cutoffs.first).to_bitmask();
             nearest = if found == 0 {
                 nearest
             } else {
                 start + found.trailing_zeros() as usize
             };
         }
-        ranks.slot = slots[nearest];
+        cutoffs.slot = slots[nearest];
     }
 
     /// The slow path: orders all nodes within a safe reach, by squared distance and then slot.
@@ -315,13 +315,14 @@ impl Selector {
                 limit = (limit * 1.25).min(f32::MAX);
             }
             self.keys.clear();
-            for group in (0..tile.index.groups()).filter(|&g| tile.may_reach(cell, g, limit.sqrt()))
+            for bucket in
+                (0..tile.index.buckets()).filter(|&g| tile.may_reach(cell, g, limit.sqrt()))
             {
-                let [squares] = tile.squares(simd, [cell as u8], [tile.index.group(group)]);
+                let [squares] = tile.squares(simd, [cell as u8], [tile.index.bucket(bucket)]);
                 let mut kept = squares.simd_le(limit).to_bitmask();
                 while kept != 0 {
                     let lane = kept.trailing_zeros() as usize;
-                    let slot = (group * WIDE + lane) as u64;
+                    let slot = (bucket * WIDE + lane) as u64;
                     self.keys
                         .push(u64::from(squares[lane].to_bits()) << 32 | slot);
                     kept &= kept - 1;
@@ -341,7 +342,7 @@ impl Selector {
         let keys = &mut self.keys[..self.k];
         let nth = *keys.select_nth_unstable(self.n - 1).1;
         let first = keys.iter().fold(nth, |least, &key| least.min(key));
-        self.ranks[cell] = Ranks {
+        self.cutoffs[cell] = Cutoffs {
             first: square(first),
             nth: square(nth),
             beyond: if needed > self.k {

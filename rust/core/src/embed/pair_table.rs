@@ -2,7 +2,7 @@
 
 use std::array;
 
-use fearless_simd::{dispatch, f32x8, f32x16, prelude::*};
+use fearless_simd::{Level, dispatch, f32x8, f32x16, prelude::*};
 use rayon::prelude::*;
 
 use super::pairs::Terms;
@@ -19,14 +19,14 @@ pub const MAX_NODES: usize = 1296;
 struct Record([f32; 8]);
 
 #[derive(Debug)]
-pub struct Table {
+pub struct PairTable {
     /// Row i has the pairs of slot i with the slots from i on.
     rows: Vec<Box<[Record]>>,
 }
 
-impl Table {
-    pub fn new(index: &Index, positions: &[[f32; 3]], a: f32) -> Self {
-        let row = |slot| dispatch!(index.level, simd => Self::row(simd, index, positions, a, slot));
+impl PairTable {
+    pub fn new(level: Level, index: &Index, positions: &[[f32; 3]], a: f32) -> Self {
+        let row = |slot| dispatch!(level, simd => Self::row(simd, index, positions, a, slot));
         Self {
             rows: (0..index.node_count()).into_par_iter().map(row).collect(),
         }
@@ -44,7 +44,7 @@ impl Table {
         let mut records = Vec::with_capacity(nodes - slot);
         for start in (slot / lanes * lanes..nodes).step_by(lanes) {
             let mut codes_apart = S::f32s::splat(simd, 0.0);
-            for (line, &x) in index.group(start / WIDE).iter().zip(index.row(slot)) {
+            for (line, &x) in index.bucket(start / WIDE).iter().zip(index.row(slot)) {
                 let gap = S::f32s::from_slice(simd, &line.0[start % WIDE..][..lanes]) - x;
                 codes_apart = gap.mul_add(gap, codes_apart);
             }
