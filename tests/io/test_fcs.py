@@ -196,10 +196,10 @@ def test_several_data_sets(tmp_path):
 
 
 def test_a_keyword_that_is_not_utf8(fcs):
-    path = fcs(TWO, AB, raw=b"$CYT/Quest\xaa/NOTE/" + "µ".encode() + b"/")
+    path = fcs(TWO, AB, raw=b"$P1S/IgM \xb5/BINARY/\x81/NOTE/" + "µ".encode() + b"/")
     with pytest.warns(cy.FcsWarning, match="UTF-8"):
         assert values(path) == TWO
-    assert cy.read_header(path).keywords.items() >= {("$CYT", "Quest\ufffd"), ("NOTE", "µ")}
+    assert cy.read_header(path).keywords.items() >= {("$P1S", "IgM µ"), ("NOTE", "µ")}
 
 
 @pytest.mark.parametrize("delimiter", "/|\\\f*^]")

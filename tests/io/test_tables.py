@@ -27,6 +27,19 @@ def test_a_table_reads_the_same_however_it_was_saved(saved, text, encoding):
     assert table.rows == (("a.fcs", "007", "Müller"), ("b.fcs", "1.50", ""))
 
 
+@pytest.mark.parametrize("rows", [1, 2000])
+@pytest.mark.parametrize(
+    ("word", "encoding"),
+    [
+        *((word, "utf-8") for word in ["\u22121", "IFN\u03b3", "≥5", "µ", "对照", "контроль"]),
+        *((word, "cp1252") for word in ["ÄÖÜ", "à", "£5", "“10 µM”", "Søren"]),
+    ],
+)
+def test_symbols_and_accents_are_never_taken_for_another_encoding(saved, word, encoding, rows):
+    table = read_table(saved(f"{word},b\n" + f"x,{word}\n" * rows, encoding=encoding))
+    assert (table.columns, table.rows[-1]) == ((word, "b"), ("x", word))
+
+
 @pytest.mark.parametrize("text", [",CD3\nT,1\nB,-1\n", "Types\n,CD3\nT,1\nB,-1\n"])
 def test_the_corner_may_be_empty(saved, text):
     table = read_table(saved(text))

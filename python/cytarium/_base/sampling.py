@@ -1,6 +1,6 @@
 """Drawing training cells from a frame, a lazy frame or an array: the same cells from each."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from functools import reduce
 from typing import TypeAlias
 
@@ -52,20 +52,26 @@ def take_columns(
     `whole` tells that error whether `data` is all that the user gave.
     """
     taken = np.empty((len(markers), len(rows)), np.float32)
-    offset = 0
+    pick, done = pick_rows(rows), 0
     with progress("Sampling cells", len(rows)) as advance:
         for piece in pieces(data, markers):
             cells = Cells(piece, markers)
-            for run, columns in cells.batches():
-                first, last = np.searchsorted(rows, [offset + run.start, offset + run.stop])
-                local = rows[first:last] - (offset + run.start)
+            for _, columns in cells.batches():
+                local = pick(columns[0])
                 for column, out in zip(columns, taken, strict=True):
                     if not np.isfinite(column).all():
                         raise cells.not_finite("" if whole and piece is data else " in one batch")
-                    out[first:last] = column[local]
-                advance(last - first)
-            offset += len(cells)
+                    out[done : done + len(local)] = column[local]
+                done += len(local)
+                advance(len(local))
     return taken
+
+
+def take_frame(data: Frame, columns: Sequence[str], rows: NDArray[np.int64]) -> pl.DataFrame:
+    """Return the sorted `rows` of `columns`, whatever they hold."""
+    pick = pick_rows(rows)
+    taken = [piece[list(columns)][pick(piece)] for piece in frames(data, columns)]
+    return pl.concat(taken, rechunk=True)
 
 
 def groups_of(data: Data, by: str) -> Groups:
@@ -78,11 +84,11 @@ def groups_of(data: Data, by: str) -> Groups:
     return groups
 
 
-def pick_rows(rows: NDArray[np.int64]) -> Picker:
+def pick_rows(rows: NDArray[np.int64]) -> Callable[[Sized], NDArray[np.int64]]:
     """Pick these sorted rows of the whole data."""
     passed = 0
 
-    def pick(piece: pl.DataFrame) -> NDArray[np.int64]:
+    def pick(piece: Sized) -> NDArray[np.int64]:
         nonlocal passed
         start, passed = passed, passed + len(piece)
         first, last = np.searchsorted(rows, [start, passed])
@@ -94,17 +100,14 @@ def pick_rows(rows: NDArray[np.int64]) -> Picker:
 def pick_per_group(groups: Groups, count: int, seed: int) -> Picker:
     """Pick up to `count` rows from each group of one column, and none where that is null."""
     named = len(groups) - groups.keys.to_series().null_count()
-    chosen = [choose(int(size), count, (seed, i)) for i, size in enumerate(groups.sizes[:named])]
-    passed = np.zeros(named, np.int64)
+    sizes = enumerate(groups.sizes[:named].tolist())
+    pickers = [pick_rows(choose(size, count, (seed, i))) for i, size in sizes]
 
     def pick(piece: pl.DataFrame) -> NDArray[np.int64]:
         rows = [np.empty(0, np.int64)]
         for start in range(0, len(piece), _SLICE):
-            for i, found in enumerate(members(groups.index(piece.slice(start, _SLICE)))[:named]):
-                if len(found):
-                    first, last = np.searchsorted(chosen[i], [passed[i], passed[i] + len(found)])
-                    rows.append(start + found[chosen[i][first:last] - passed[i]])
-                    passed[i] += len(found)
+            found = zip(members(groups.index(piece.slice(start, _SLICE))), pickers, strict=False)
+            rows += [start + own[pick_own(own)] for own, pick_own in found if len(own)]
         return np.sort(np.concatenate(rows))
 
     return pick

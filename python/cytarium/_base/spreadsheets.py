@@ -18,6 +18,7 @@ import polars as pl
 from cytarium._base.checks import kind_of, listing
 from cytarium._base.files import PathLike, atomic
 from cytarium._base.names import fold
+from cytarium._base.text import NUMBER, THOUSANDS, decode, read_number
 
 TableLike: TypeAlias = PathLike | pl.DataFrame
 Row: TypeAlias = tuple[int, list[str]]
@@ -30,10 +31,6 @@ MAX_BYTES = 50_000_000
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 # A header is looked for in this many rows, and a separator in this many characters.
 _HEAD_ROWS, _HEAD_CHARACTERS = 30, 1 << 16
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
-"""A number whose mark could separate thousands or decimals."""
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\x1a"))
 
 
@@ -69,22 +66,20 @@ class Table:
     def number(self, row: int, column: str) -> float:
         """Read one cell as a finite number, with a decimal point or comma, unless ambiguous."""
         text = self.rows[row][self.columns.index(column)]
-        plain = re.sub(r"\s", "", unicodedata.normalize("NFKC", text)).replace("\u2212", "-")
+        plain = re.sub(r"\s", "", unicodedata.normalize("NFKC", text))
         whole, plain = 100 if plain.endswith("%") else 1, plain.removesuffix("%")
         problem = "which is not a number"
         if (unsure := THOUSANDS.fullmatch(plain)) and unsure[1] != self._decimal_mark:
             problem = f"where {unsure[1]!r} could mark thousands or decimals; write it without"
-        elif _NUMBER.fullmatch(plain):
-            value = float(plain.replace(",", ".")) / whole
-            if math.isfinite(value):
-                return value
+        elif (value := read_number(plain)) is not None:
+            return value / whole
         raise ValueError(f"In {self.where(row)}, {column!r} is {text!r}, {problem}.")
 
     @cached_property
     def _decimal_mark(self) -> str | None:
         """The mark of the numbers that can be read only one way, if they show one."""
         cells = (cell.rstrip(" %") for row in self.rows for cell in row)
-        sure = (c for c in cells if _NUMBER.fullmatch(c) and not THOUSANDS.fullmatch(c))
+        sure = (c for c in cells if NUMBER.fullmatch(c) and not THOUSANDS.fullmatch(c))
         marks = {mark for cell in sure for mark in ".," if mark in cell}
         # Spreadsheets separate with semicolons where the comma marks decimals.
         return "." if "." in marks or not (marks or self.semicolons) else next(iter(marks), None)
@@ -114,7 +109,7 @@ def read_table(table: TableLike, kind: str = "table", *, expect: Collection[str]
         named = (rows for rows in sheets if _expected(rows, expect) is not None)
         separator, rows = "", next(named, sheets[0] if sheets else [])
     else:
-        separator, rows = split_text(decode(path.read_bytes(), source), source)
+        separator, rows = split_text(text_of(path.read_bytes(), source), source)
     return replace(_shape(source, rows[header_index(rows, expect) :]), semicolons=separator == ";")
 
 
@@ -134,16 +129,11 @@ def write_table(table: pl.DataFrame, path: PathLike) -> None:
         draft.write_text(text, "ascii" if text.isascii() else "utf-8-sig", newline="")
 
 
-def decode(content: bytes, source: str) -> str:
-    """Return the text of a file in one of the encodings that spreadsheets write."""
-    from charset_normalizer import from_bytes
-
-    readings = from_bytes(content, cp_isolation=_ENCODINGS, threshold=math.inf)
-    # The library's own `best()` takes short UTF-8 with symbols such as a minus sign for cp1252.
-    text = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
-    if text is None or "\0" in str(text):
+def text_of(content: bytes, source: str) -> str:
+    """Return the text of a file, or raise a ValueError that names it by `source`."""
+    if (text := decode(content)) is None or "\0" in text:
         raise ValueError(f"Cannot read {source}: it is not text. Save it as CSV UTF-8 or .xlsx.")
-    return str(text)
+    return text
 
 
 def split_text(text: str, source: str) -> tuple[str, list[Row]]:

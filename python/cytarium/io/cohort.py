@@ -1,7 +1,5 @@
 """Many files as one frame: aligned by column name, each with its sample's name and sheet row."""
 
-import sys
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,10 +21,6 @@ from cytarium.io.paths import sample_names
 from cytarium.io.source import Column, Source
 from cytarium.io.tables.cells import TableFile
 from cytarium.io.tables.sample_sheet import Fields, join_sheet
-
-
-class FcsWarning(UserWarning):
-    """Files were read, and something about them is worth knowing."""
 
 
 @dataclass(frozen=True)
@@ -183,15 +177,6 @@ class Cohort:
                 for file in self.files
             ]
         return reduce(partial(pl.DataFrame.vstack, in_place=True), frames)
-
-
-def warn(notes: Sequence[str]) -> None:
-    """Give all of `notes` as one warning, from the line that called cytarium."""
-    level, frame = 1, sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("cytarium."):
-        level, frame = level + 1, frame.f_back
-    if notes:
-        warnings.warn("; ".join(notes) + ".", FcsWarning, stacklevel=level)
 
 
 def _stream(files: Sequence[Member]) -> pl.LazyFrame:

@@ -6,11 +6,10 @@ from typing import Literal, TypeAlias, TypeVar
 
 from cytarium._base.checks import listing
 from cytarium._base.names import METAL
-from cytarium.io.fcs.keywords import FcsError
-from cytarium.io.fcs.labels import WRITER
+from cytarium.io.errors import FcsError
 from cytarium.io.processed import looks_compensated, looks_transformed
 from cytarium.io.roles import COMPENSATED
-from cytarium.io.source import Source
+from cytarium.io.source import WRITER, Source
 from cytarium.transforms import Spillover
 
 Compensation: TypeAlias = Literal["auto"] | bool | Spillover

@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from cytarium._base.names import candidates, match_names
+from cytarium._base.text import NUMBER, NUMERAL, read_number
 from cytarium.io.cohort import Cohort
 from cytarium.io.fcs.events import AT_LIMIT
 
@@ -16,7 +17,6 @@ _COMPARISONS: dict[str, Callable[[Any, Any], pl.Expr]] = {
     **{"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt},
     **{"==": operator.eq, "=": operator.eq, "!=": operator.ne},
 }
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _QUOTED = r"""(?:"[^"]*"|'[^']*'|`[^`]*`)"""
 # Names match whatever their punctuation, but these signs would have changed the meaning.
 _SIGNS = re.compile(r"^[-!~]|[*+^]|\s-\s|/(?=\s*[\d.]+$)|\((?!.*\))|^[^(]*\)")
@@ -93,7 +93,7 @@ class _Parser:
             if value not in present and (alike := candidates(value, present)):
                 raise ValueError(f"{known!r} is never {value!r}, but it is {alike[0]!r}.")
             return _COMPARISONS[signs[0]](column, value)
-        if all(map(_NUMBER.fullmatch, terms)):
+        if all(map(NUMBER.fullmatch, terms)):
             raise ValueError(f"It names no channel. {_EXAMPLE}")
         values = list(map(self._term, terms))
         pairs = zip(signs, values, values[1:], strict=False)
@@ -105,18 +105,18 @@ class _Parser:
         signs = set(_SIGNS.findall(text)) if text == _unquoted(text) else set()
         fitting = candidates(_unquoted(text), self._names)
         found = {self._names[n] for n in fitting if all(sign.strip() in n for sign in signs)}
-        return found.pop() if len(found) == 1 and not _NUMBER.fullmatch(text) else None
+        return found.pop() if len(found) == 1 and not NUMBER.fullmatch(text) else None
 
     def _term(self, text: str) -> pl.Expr:
-        if _NUMBER.fullmatch(text):
-            return pl.lit(float(text))
-        if re.fullmatch(r"[+-]?[\d.]*,[\d.,]+", text):
+        if "," in text and NUMERAL.fullmatch(text):
             raise ValueError(f"Write {text!r} with a decimal point and no comma.")
+        if (number := read_number(text)) is not None:
+            return pl.lit(number)
         parts = _split("/", text)
         # A slash may also be part of a name, as in "CD16/56".
         for cut in range(1, 0 if self._find(text) else len(parts), 2):
             above, below = "".join(parts[:cut]), "".join(parts[cut + 1 :])
-            if all(self._find(side) or _NUMBER.fullmatch(side) for side in (above, below)):
+            if all(self._find(side) or NUMBER.fullmatch(side) for side in (above, below)):
                 return self._term(above) / self._term(below)
         wanted = _unquoted(text)
         if text == wanted and not self._find(text) and _SIGNS.search(text):

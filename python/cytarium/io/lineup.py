@@ -7,9 +7,8 @@ import polars as pl
 
 from cytarium._base.checks import listing
 from cytarium._base.names import fold, without_metal
-from cytarium.io.fcs.labels import WRITER
 from cytarium.io.roles import COMPENSATED
-from cytarium.io.source import Column, Source
+from cytarium.io.source import WRITER, Column, Source
 
 
 def gather_notes(sources: Sequence[Source], names: Sequence[str]) -> list[str]:

@@ -10,11 +10,13 @@ import polars as pl
 from cytarium._base.checks import kind_of, one_of
 from cytarium._base.progress import progress
 from cytarium._base.spreadsheets import TableLike
-from cytarium.io.cohort import Cohort, warn
+from cytarium._base.verb import FrameT
+from cytarium.io.cohort import Cohort
 from cytarium.io.compensation import Compensation
+from cytarium.io.errors import warn
 from cytarium.io.fcs.events import AT_LIMIT, FcsFile
 from cytarium.io.panel import infer
-from cytarium.io.panel.model import FrameT, Panel
+from cytarium.io.panel.model import Panel
 from cytarium.io.paths import FCS_SUFFIXES, PARQUET_SUFFIXES, TEXT_SUFFIXES, Paths, find_files
 from cytarium.io.source import Source
 from cytarium.io.tables.cells import TableFile

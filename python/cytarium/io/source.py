@@ -1,6 +1,7 @@
 """A file of cells, whatever its format."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +10,11 @@ import numpy as np
 import polars as pl
 
 from cytarium._base.cells import Floats
+from cytarium._base.names import unused
 from cytarium.transforms import Spillover
+
+WRITER = "CYTARIUM_VERSION"
+"""The keyword that marks a file from `write_fcs`."""
 
 
 @dataclass(frozen=True)
@@ -49,3 +54,24 @@ class Source(ABC):
 def as_matrix(frame: pl.DataFrame) -> Floats:
     """Return numeric columns as a matrix, without polars' threads, which a forked child lacks."""
     return np.stack([column.cast(pl.Float32).to_numpy() for column in frame], axis=1)
+
+
+def column_names(channels: Sequence[str], markers: Sequence[str]) -> list[str]:
+    """Name each column by its marker if no other column could claim that, else by its channel."""
+    uses = Counter(markers)
+    names = [m if m and uses[m] == 1 else "" for m in markers]
+    marked = {name: index for index, name in enumerate(names) if name}
+    plain = [channel for channel, name in zip(channels, names, strict=True) if not name]
+    for channel in plain:
+        if (index := marked.pop(channel, None)) is not None:
+            names[index] = ""
+            plain.append(channels[index])
+    taken, seen = {*marked, *plain}, Counter[str]()
+    for index, channel in enumerate(channels):
+        if not names[index]:
+            seen[channel] += 1
+            names[index] = (
+                unused(f"{channel}_{seen[channel]}", taken) if seen[channel] > 1 else channel
+            )
+            taken.add(names[index])
+    return names

@@ -1,7 +1,6 @@
 """Lines, trajectories and gates in marker space, as runs of points that can be embedded."""
 
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -113,10 +112,7 @@ def _corners(points: Points, markers: Sequence[str]) -> Floats:
 
 
 def _inside(ring: Floats, points: Floats) -> NDArray[np.bool_]:
-    """Whether a ray from each point crosses the closed `ring` an odd number of times."""
-    inside = np.zeros(len(points), bool)
-    x, y = points.T
-    for (x0, y0), (x1, y1) in pairwise(ring):
-        if y0 != y1:
-            inside ^= ((y0 > y) != (y1 > y)) & (x < x0 + (y - y0) * (x1 - x0) / (y1 - y0))
-    return inside
+    """Whether each point lies in `ring`. As in Gating-ML, lower edges count and upper do not."""
+    from matplotlib.path import Path
+
+    return Path(ring).contains_points(points + np.spacing(abs(points)).astype(np.float64) / 4)

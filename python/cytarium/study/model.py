@@ -13,7 +13,7 @@ from cytarium._base.model import Model, State, load
 from cytarium._base.sampling import count_cells
 from cytarium._base.spreadsheets import TableLike
 from cytarium.io import Cohort, Panel
-from cytarium.io.cohort import warn
+from cytarium.io.errors import warn
 from cytarium.io.paths import Paths
 from cytarium.mondrian.model import Mondrian
 from cytarium.som.model import Som

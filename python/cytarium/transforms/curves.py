@@ -87,7 +87,7 @@ class Logicle:
         def excess(units: int) -> float:
             return 2 * math.log(units * unit / b) + w * (b + units * unit)
 
-        d = unit * bisect_right(range(int(b / unit)), 0, lo=1, key=excess)
+        d = unit * bisect_right(range(int(b / unit)), 0.0, lo=1, key=excess)
         v = np.asarray(offset)
         return np.expm1(b * v) - (b / d) ** 2 * np.expm1(-d * v)
 

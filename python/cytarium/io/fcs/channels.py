@@ -2,12 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cytarium._base.checks import listing
-from cytarium._base.names import unused
-from cytarium.io.fcs.keywords import FcsError, Text
+from cytarium._base.text import read_number
+from cytarium.io.errors import FcsError
+from cytarium.io.fcs.keywords import Text
+from cytarium.io.source import column_names
 
 MAX_CHANNELS = 20_000
 _MOST_DECADES = 30
@@ -60,27 +61,6 @@ def read_channels(text: Text, notes: list[str]) -> tuple[Channel, ...]:
     return tuple(_channel(text, *parts, notes) for parts in described)
 
 
-def column_names(channels: Sequence[str], markers: Sequence[str]) -> list[str]:
-    """Name each column by its marker if no other column could claim that, else by its channel."""
-    uses = Counter(markers)
-    names = [m if m and uses[m] == 1 else "" for m in markers]
-    marked = {name: index for index, name in enumerate(names) if name}
-    plain = [channel for channel, name in zip(channels, names, strict=True) if not name]
-    for channel in plain:
-        if (index := marked.pop(channel, None)) is not None:
-            names[index] = ""
-            plain.append(channels[index])
-    taken, seen = {*marked, *plain}, Counter[str]()
-    for index, channel in enumerate(channels):
-        if not names[index]:
-            seen[channel] += 1
-            names[index] = (
-                unused(f"{channel}_{seen[channel]}", taken) if seen[channel] > 1 else channel
-            )
-            taken.add(names[index])
-    return names
-
-
 def _channel(
     text: Text, number: int, name: str, marker: str, column: str, notes: list[str]
 ) -> Channel:
@@ -95,20 +75,20 @@ def _channel(
         raise FcsError(f"{key}B is {bits}, which does not fit $DATATYPE {datatype}")
 
     is_float = datatype in "FD"
-    top = max(_number(keywords.get(f"{key}R")) or 0.0, 0.0)
+    top = max(read_number(keywords.get(f"{key}R", "")) or 0.0, 0.0)
     if not is_float and not top:
         raise FcsError(f"{key}R, the range of {name!r}, is missing or not a positive number")
-    amplifier = [_number(part) for part in (keywords.get(f"{key}E") or "0,0").split(",")]
+    amplifier = [read_number(part) for part in (keywords.get(f"{key}E") or "0,0").split(",")]
     if len(amplifier) == 4:  # Written with decimal commas.
         parts = keywords[f"{key}E"].split(",")
-        amplifier = [_number(".".join(pair)) for pair in (parts[:2], parts[2:])]
+        amplifier = [read_number(".".join(pair)) for pair in (parts[:2], parts[2:])]
     decades, lowest = [*amplifier, 0.0][:2]
-    gain = _number(keywords.get(f"{key}G") or "1")
+    gain = read_number(keywords.get(f"{key}G") or "1")
     if decades is None or lowest is None or not 0 <= decades <= _MOST_DECADES or lowest < 0:
         raise FcsError(f"{key}E is {keywords[f'{key}E'][:40]!r}, not decades and an offset")
     if name.casefold() == "time" or keywords.get(f"{key}TYPE", "").casefold() == "time":
         # Instruments repeat the time step as this channel's gain.
-        decades, factor = 0.0, _number(keywords.get("$TIMESTEP")) or 1.0
+        decades, factor = 0.0, read_number(keywords.get("$TIMESTEP", "")) or 1.0
     elif decades and is_float:
         notes.append("float channels are marked logarithmic ($PnE), and were left as stored")
         decades, factor = 0.0, 1.0
@@ -119,11 +99,3 @@ def _channel(
     else:
         factor = 1 / (gain or 1.0)
     return Channel(name, marker, column, datatype, bits, top, decades, factor)
-
-
-def _number(text: str | None) -> float | None:
-    try:
-        value = float((text or "").replace(",", "."))
-    except ValueError:
-        return None
-    return value if math.isfinite(value) else None

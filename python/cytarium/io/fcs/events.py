@@ -15,13 +15,13 @@ from numpy.typing import NDArray
 from cytarium import _core
 from cytarium._base.names import METAL, unused
 from cytarium.io.compensation import Compensation, compensated
+from cytarium.io.errors import FcsError
 from cytarium.io.fcs import legacy
 from cytarium.io.fcs.channels import Channel
 from cytarium.io.fcs.header import Header, naming, read_header
-from cytarium.io.fcs.keywords import FcsError
-from cytarium.io.fcs.labels import WRITER, Coding, read_coding
+from cytarium.io.fcs.labels import Coding, read_coding
 from cytarium.io.roles import role
-from cytarium.io.source import Column, Source, as_matrix
+from cytarium.io.source import WRITER, Column, Source, as_matrix
 from cytarium.transforms.columns import allocate
 
 AT_LIMIT = "at_limit"

@@ -11,8 +11,9 @@ import numpy as np
 
 from cytarium._base.checks import whole
 from cytarium._base.files import PathLike
+from cytarium.io.errors import FcsError
 from cytarium.io.fcs.channels import Channel, read_channels
-from cytarium.io.fcs.keywords import FcsError, Text, read_text
+from cytarium.io.fcs.keywords import Text, read_text
 from cytarium.io.fcs.layout import Layout, read_layout
 from cytarium.transforms import Spillover
 

@@ -4,15 +4,14 @@ import re
 from dataclasses import dataclass
 from typing import BinaryIO
 
+from cytarium._base.text import ENCODINGS, decode
+from cytarium.io.errors import FcsError
+
 MAX_TEXT_BYTES = 100_000_000
 HEADER_BYTES = 58
 # Two values for one of these would give two readings of the events.
 _DECISIVE = re.compile(r"\$(PAR|TOT|DATATYPE|BYTEORD|P\d+[BEGNR])")
 _KNOWN_START = rb"\$|(?i:SPILL|CREATOR|TRANSFORMATION|FLOWCORE)"
-
-
-class FcsError(ValueError):
-    """A file is not FCS, or is damaged or cut short."""
 
 
 @dataclass(frozen=True)
@@ -103,7 +102,8 @@ def _keywords(segment: bytes, version: str, notes: list[str]) -> dict[str, str]:
 
 
 def _decode(raw: bytes, notes: list[str]) -> str:
-    text = raw.decode(errors="replace")
-    if "\ufffd" in text:
-        notes.append("keywords hold bytes that are not UTF-8, which were read as U+FFFD")
+    # Latin-1 takes any bytes, so that a binary value does not stop the file from being read.
+    text = decode(raw, (*ENCODINGS, "latin_1")) or ""
+    if text.encode() != raw:
+        notes.append("keywords hold bytes that are not UTF-8, which were read as Windows-1252")
     return text.strip(" \0\r\n\t")

@@ -6,10 +6,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from cytarium.io.fcs.keywords import FcsError
-
-WRITER = "CYTARIUM_VERSION"
-"""The keyword that marks a file from `write_fcs`."""
+from cytarium.io.errors import FcsError
 
 _DTYPES: dict[str, pl.DataType] = {
     str(dtype): dtype()

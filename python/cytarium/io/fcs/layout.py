@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import BinaryIO
 
+from cytarium.io.errors import FcsError
 from cytarium.io.fcs.channels import Channel
-from cytarium.io.fcs.keywords import FcsError, Text
+from cytarium.io.fcs.keywords import Text
 
 Span = tuple[int, int]
 

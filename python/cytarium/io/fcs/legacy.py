@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from cytarium.io.errors import FcsError
 from cytarium.io.fcs.channels import Channel
-from cytarium.io.fcs.keywords import FcsError
 from cytarium.io.fcs.layout import Layout
 
 

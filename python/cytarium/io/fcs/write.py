@@ -18,9 +18,11 @@ from cytarium._base.checks import listing, require_columns
 from cytarium._base.files import PathLike, atomic
 from cytarium._base.names import unused
 from cytarium._base.progress import progress
+from cytarium.io.errors import FcsError
 from cytarium.io.fcs.channels import MAX_CHANNELS
-from cytarium.io.fcs.keywords import HEADER_BYTES, FcsError, read_text
-from cytarium.io.fcs.labels import WRITER, Coding
+from cytarium.io.fcs.keywords import HEADER_BYTES, read_text
+from cytarium.io.fcs.labels import Coding
+from cytarium.io.source import WRITER
 
 MAX_LABELS = 100_000
 MAX_FILES = 100_000

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Literal, Self, TypeAlias, TypeVar
+from typing import Any, Literal, Self, TypeAlias
 
 import polars as pl
 
@@ -14,13 +14,13 @@ from cytarium._base.checks import listing
 from cytarium._base.files import PathLike
 from cytarium._base.names import candidates, fold, match_names, unused
 from cytarium._base.spreadsheets import FORMULA, Table, TableLike, read_table, write_table
+from cytarium._base.verb import FrameT
 from cytarium.io.compensation import Compensation
 from cytarium.io.roles import COMPENSATED
 from cytarium.io.source import Column
 from cytarium.transforms import Arcsinh, Logicle, Spillover
 from cytarium.transforms.curves import Transform, transformed
 
-FrameT = TypeVar("FrameT", pl.DataFrame, pl.LazyFrame)
 Use: TypeAlias = Literal["lineage", "functional", "none"]
 # What a panel leaves to the files: the whole transform, or the cofactor of an arcsinh.
 Open: TypeAlias = Literal["open", "open cofactor"]

@@ -11,9 +11,8 @@ import polars as pl
 from cytarium._base.cells import Floats
 from cytarium._base.names import channel_and_marker
 from cytarium.io.compensation import Compensation, compensated
-from cytarium.io.fcs.channels import column_names
 from cytarium.io.paths import PARQUET_SUFFIXES
-from cytarium.io.source import Column, Source, as_matrix
+from cytarium.io.source import Column, Source, as_matrix, column_names
 from cytarium.io.tables.delimited import scan_text
 from cytarium.transforms import compensate
 

@@ -6,19 +6,12 @@ from pathlib import Path
 import polars as pl
 
 from cytarium._base.names import unused
-from cytarium._base.spreadsheets import (
-    THOUSANDS,
-    Row,
-    decode,
-    header_index,
-    named_columns,
-    split_text,
-)
+from cytarium._base.spreadsheets import Row, header_index, named_columns, split_text, text_of
+from cytarium._base.text import MINUS, NUMERAL, THOUSANDS
 from cytarium.io.roles import role
 
 _HEAD_BYTES = 1 << 18
 _MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "-"]
-_NUMBER = re.compile(r"[+\u2212-]?(\d[\d.,]*|[.,]\d+)(e[+-]?\d+)?|[+-]?(nan|inf)", re.IGNORECASE)
 
 
 def scan_text(path: Path) -> tuple[pl.LazyFrame, int]:
@@ -28,7 +21,7 @@ def scan_text(path: Path) -> tuple[pl.LazyFrame, int]:
     separator, rows = split_text(head, source)
     rows = rows[header_index(rows) :]
     names, body = named_columns(source, rows)
-    if all(map(_NUMBER.fullmatch, names.values())) and any("." in n for n in names.values()):
+    if all(map(NUMERAL.fullmatch, names.values())) and any("." in n for n in names.values()):
         raise ValueError(f"Cannot use {source}: its first row must name the columns.")
     comma, spare = _has_decimal_comma(body, source), max(names) + 1
     raw = pl.scan_csv(
@@ -53,13 +46,13 @@ def scan_text(path: Path) -> tuple[pl.LazyFrame, int]:
     for index, name in names.items():
         cell, kind = cells[index], role(name)
         seen = [row[index] for _, row in body if index < len(row) and row[index] not in _MISSING]
-        numeric = 2 * sum(_NUMBER.fullmatch(value) is not None for value in seen) > len(seen)
+        numeric = 2 * sum(NUMERAL.fullmatch(value) is not None for value in seen) > len(seen)
         if not numeric or (kind == "identifier or earlier result" and _are_ids(name, seen)):
             columns[name] = pl.when(cell != "").then(cell).otherwise(None)
             continue
         plain = cell.str.replace(",", ".", literal=True) if comma else cell
-        if "\u2212" in head:
-            plain = plain.str.replace("\u2212", "-", literal=True)
+        if MINUS in head:
+            plain = plain.str.replace(MINUS, "-", literal=True)
         columns[name] = plain.cast(pl.Float64 if kind == "time" else pl.Float32, strict=False)
         wrong[name] = cell.filter(columns[name].is_null() & ~cell.is_in(_MISSING)).first()
 
@@ -85,9 +78,9 @@ def _content(path: Path, source: str) -> tuple[Path | bytes, str]:
         start = file.read(_HEAD_BYTES)
     if len(start) == _HEAD_BYTES and b"\0" not in start:
         lines = start[: start.rfind(b"\n") + 1]
-        if (head := decode(lines, source)) and lines.endswith(head.encode()):
+        if (head := text_of(lines, source)) and lines.endswith(head.encode()):
             return path, head
-    text = re.sub("\r\n?", "\n", decode(path.read_bytes(), source)).rstrip("\x1a")
+    text = re.sub("\r\n?", "\n", text_of(path.read_bytes(), source)).rstrip("\x1a")
     return text.encode(), text[: text.find("\n", _HEAD_BYTES) + 1 or None]
 
 
@@ -97,7 +90,7 @@ def _are_ids(name: str, values: list[str]) -> bool:
 
 def _has_decimal_comma(body: list[Row], source: str) -> bool:
     """Tell 1,5 from 1.5 by the numbers in which the mark cannot separate thousands."""
-    numbers = [(n, cell) for n, cells in body for cell in cells if _NUMBER.fullmatch(cell)]
+    numbers = [(n, cell) for n, cells in body for cell in cells if NUMERAL.fullmatch(cell)]
     with_comma = [(number, cell) for number, cell in numbers if "," in cell]
     unsure = all(THOUSANDS.fullmatch(cell) for _, cell in with_comma)
     if with_comma and (unsure or any("." in cell for _, cell in numbers)):

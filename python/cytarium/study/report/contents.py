@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from cytarium._base.cells import frames
-from cytarium._base.sampling import choose
+from cytarium._base.sampling import choose, take_frame
 from cytarium.stats.design import ALPHA
 from cytarium.study.model import Study
 from cytarium.study.settings import Comparison
@@ -34,12 +33,7 @@ def even_draw(cells: pl.LazyFrame, total: int, wanted: Collection[str]) -> pl.Da
     """Return the `wanted` columns of all cells of a small study, and otherwise of an even draw."""
     columns = [name for name in cells.collect_schema() if name in wanted]
     rows = choose(total, min(_SHOWN_CELLS, _SHOWN_VALUES // len(columns)), 0)
-    drawn, offset = [], 0
-    for piece in frames(cells, columns):
-        first, last = rows.searchsorted([offset, offset + len(piece)])
-        drawn.append(piece[rows[first:last] - offset])
-        offset += len(piece)
-    return pl.concat(drawn, rechunk=True)
+    return take_frame(cells, columns, rows)
 
 
 class Finding(NamedTuple):
