@@ -14,7 +14,6 @@ from cytarium._base.cells import (
     Data,
     Frame,
     Markers,
-    frames,
     marker_names,
     pieces,
     require_markers,
@@ -22,7 +21,7 @@ from cytarium._base.cells import (
 from cytarium._base.checks import real, require_columns, valid_seed, whole
 from cytarium._base.groups import Codes, Groups, distinct
 from cytarium._base.names import unused
-from cytarium._base.sampling import choose
+from cytarium._base.sampling import choose, take_frame
 from cytarium.som.grid import grid_positions
 from cytarium.som.model import Som
 from cytarium.stats import medians
@@ -73,7 +72,7 @@ def neighborhoods(
         raise ValueError(f"`k` times `cells` is {k * cells:,}; the limit is {_MAX_NEIGHBORS:,}.")
 
     rows = choose(total, cells, seed)
-    chosen = _rows(frame, rows)
+    chosen = take_frame(frame, frame.collect_schema().names(), rows)
     found = _neighbors(frame, axes, groups, chosen, rows.astype(np.uint32), k)
     return pl.DataFrame(
         {
@@ -120,14 +119,33 @@ def samples(
     """Return each sample's `count`, `uncovered` cells, `flag_samples` and marker medians."""
     if not isinstance(data, Frame):
         raise ValueError(f"An array has no column {sample!r}. Use a frame.")
-    table = medians(data, som.markers, by=sample)
-    flags = som.coverage(data.lazy(), device=device)
-    sums = flags.group_by(by_name(sample)).agg(pl.col("uncovered").sum().cast(pl.Int64))
-    counts = table.select(by_name(sample, "count")).join(
-        sums.collect(engine="streaming"), by_name(sample), "left", nulls_equal=True,
-        coalesce=True, maintain_order="left",
+    centres = medians(data, som.markers, by=sample)
+    counts = count_uncovered(som.coverage(data.lazy(), device=device), sample)
+    return sample_table(counts, centres, most=most)
+
+
+def count_uncovered(cells: Frame, *by: str) -> pl.DataFrame:
+    """Return `count` and `uncovered` for each group of cells that have been through `coverage`."""
+    sums = pl.len().cast(pl.Int64).alias("count"), pl.col("uncovered").sum().cast(pl.Int64)
+    counts = cells.lazy().group_by(by_name(by)).agg(sums).sort(by_name(by), nulls_last=True)
+    return counts.collect(engine="streaming")
+
+
+def sample_table(
+    counts: pl.DataFrame, centres: pl.DataFrame, *sums: pl.Expr, most: float = 5.0
+) -> pl.DataFrame:
+    """Flag the samples of `count_uncovered`, with any further `sums`, beside their medians.
+
+    The first column of both tables names the sample.
+    """
+    sample = by_name(counts.columns[0])
+    totals = counts.group_by(sample, maintain_order=True).agg(
+        pl.col("count", "uncovered").sum(), *sums
+    )
+    return flag_samples(totals, most=most).join(
+        centres.drop("count"), sample, "left", nulls_equal=True, coalesce=True,
+        maintain_order="left",
     )  # fmt: skip
-    return flag_samples(counts, most=most).hstack(table.select(by_name(som.markers)))
 
 
 def flag_samples(table: pl.DataFrame, *, most: float = 5.0) -> pl.DataFrame:
@@ -177,16 +195,6 @@ def _labelled(
         labels = pl.Series(array.tolist() if array.dtype == object else array, nan_to_null=True)
     name = unused("label", data.columns)
     return data.hstack([labels.alias(name)]), axes, name
-
-
-def _rows(frame: Frame, rows: np.ndarray) -> pl.DataFrame:
-    parts: list[pl.DataFrame] = []
-    offset = 0
-    for piece in frames(frame, frame.collect_schema().names()):
-        first, last = np.searchsorted(rows, [offset, offset + len(piece)])
-        parts.append(piece[rows[first:last] - offset])
-        offset += len(piece)
-    return pl.concat(parts)
 
 
 def _neighbors(

@@ -106,3 +106,10 @@ def test_a_region_encloses_the_nodes_in_the_gate(flat):
 def test_bad_gates_are_refused(flat, gate, message):
     with pytest.raises(ValueError, match=message):
         flat.embed_gate(gate)
+
+
+@pytest.mark.parametrize("x", [(2, 3), (3, 2)])
+def test_a_gate_holds_its_lower_edges_and_not_its_upper(flat, x):
+    line = flat.gate_region({"x": x, "y": (0, 2)})
+    enclosed = Path(line["embed_x", "embed_y"].to_numpy()).contains_points(flat.positions)
+    assert flat.positions[enclosed].tolist() == [[2, 0], [2, 1]]

@@ -95,3 +95,7 @@ def test_bad_choices_are_refused(tree, cells, options, message):
 def test_raw_counts_are_refused(tree, cells, markers):
     with pytest.raises(ValueError, match="another scale"):
         tree.assign(cells.with_columns(pl.col(markers).sinh() * 5))
+
+
+def test_no_cells_give_an_empty_table_of_abundance(tree, cells):
+    assert tree.abundance(cells.clear()).equals(tree.abundance(cells).clear())

@@ -89,3 +89,9 @@ def test_no_cells_give_no_rows():
 def test_bad_input_is_named(data, options, message):
     with pytest.raises(ValueError, match=message):
         cy.abundance(data, "kind", **options)
+
+
+def test_a_condition_given_as_keep_is_explained():
+    cells = pl.DataFrame({"sample": ["a"], "cluster": [0], "DNA1": [5.0]})
+    with pytest.raises(ValueError, match="columns to carry along"):
+        cy.abundance(cells, "cluster", keep="DNA1 > 100")

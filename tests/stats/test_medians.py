@@ -69,7 +69,7 @@ def test_a_lazy_frame_that_changes_between_readings_is_refused():
 
 
 def test_grouping_by_a_measurement_is_refused(monkeypatch):
-    monkeypatch.setattr("cytarium.stats.populations.MAX_ENTRIES", 100)
+    monkeypatch.setattr("cytarium._base.counts.MAX_ENTRIES", 100)
     with pytest.raises(ValueError, match="not by measurements"):
         cy.medians(cy.datasets.simulate(500), "CD3", by="CD4")
 

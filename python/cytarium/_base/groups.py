@@ -15,7 +15,7 @@ from cytarium._base.progress import progress
 from cytarium._core import NotFinite
 
 Codes: TypeAlias = NDArray[np.uint32]
-Rows: TypeAlias = NDArray[np.intp]
+Indices: TypeAlias = NDArray[np.intp]
 Doubles: TypeAlias = NDArray[np.float64]
 
 # Integers under this are looked up in an array rather than searched for.
@@ -51,7 +51,7 @@ def levels_of(column: pl.Series) -> pl.Series:
     return column.alias("").unique().sort(nulls_last=True)
 
 
-def distinct_rows(keys: pl.DataFrame, names: Sequence[str]) -> tuple[pl.DataFrame, Rows]:
+def distinct_rows(keys: pl.DataFrame, names: Sequence[str]) -> tuple[pl.DataFrame, Indices]:
     """Return the sorted combinations of `names` in a small table, and the one of each row."""
     first = found = np.zeros(len(keys), np.intp)
     for name in names:

@@ -35,7 +35,7 @@ _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\x1a"))
 
 
 @dataclass(frozen=True)
-class Table:
+class Spreadsheet:
     """A table whose every value is text, with no space around it. An empty cell is ""."""
 
     source: str
@@ -85,7 +85,9 @@ class Table:
         return "." if "." in marks or not (marks or self.semicolons) else next(iter(marks), None)
 
 
-def read_table(table: TableLike, kind: str = "table", *, expect: Collection[str] = ()) -> Table:
+def read_table(
+    table: TableLike, kind: str = "table", *, expect: Collection[str] = ()
+) -> Spreadsheet:
     """Read a CSV, TSV or Excel file, or take a frame.
 
     Empty rows and columns, titles above the header and repeats of the header are dropped.
@@ -209,11 +211,11 @@ def _sheets(path: Path, source: str) -> Iterator[list[Row]]:
         raise ValueError(f"Cannot read {source} as a workbook ({cause}).") from error
 
 
-def _shape(source: str, rows: list[Row]) -> Table:
+def _shape(source: str, rows: list[Row]) -> Spreadsheet:
     """Make a table of a header and the rows under it."""
     names, body = named_columns(source, rows)
     values = tuple(tuple(cells[i] if i < len(cells) else "" for i in names) for _, cells in body)
-    return Table(source, tuple(names.values()), values, tuple(number for number, _ in body))
+    return Spreadsheet(source, tuple(names.values()), values, tuple(number for number, _ in body))
 
 
 def named_columns(source: str, rows: list[Row]) -> tuple[dict[int, str], list[Row]]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from cytarium._base.checks import listing
 from cytarium._base.names import candidates, match_names
-from cytarium._base.spreadsheets import Table, TableLike, read_table
+from cytarium._base.spreadsheets import Spreadsheet, TableLike, read_table
 
 Signs: TypeAlias = NDArray[np.int8]
 
@@ -95,7 +95,7 @@ def read_marker_table(table: TableLike, columns: Collection[str] | None) -> Mark
     return MarkerTable(tuple(types), tuple(written[i] for i in used), signs[:, used].copy())
 
 
-def _without_row_numbers(text: Table) -> Table:
+def _without_row_numbers(text: Spreadsheet) -> Spreadsheet:
     """Drop the row numbers that R, pandas and polars write before the types' names."""
     first, *others = text.columns
     numbered = first.casefold() in _ROW_NUMBERS and all(map(str.isdigit, text.values(first)))
@@ -109,7 +109,7 @@ def _is_prose(entries: Sequence[str]) -> bool:
     return bool(words) and all(word not in _WORDS and any(map(str.isalpha, word)) for word in words)
 
 
-def _without_notes(text: Table, columns: Collection[str]) -> Table:
+def _without_notes(text: Spreadsheet, columns: Collection[str]) -> Spreadsheet:
     """Drop the columns of remarks: those that name no marker, and hold words but never a sign."""
 
     def is_notes(name: str) -> bool:
@@ -118,12 +118,12 @@ def _without_notes(text: Table, columns: Collection[str]) -> Table:
     return _only(text, [i for i, name in enumerate(text.columns) if not (i and is_notes(name))])
 
 
-def _only(text: Table, kept: Sequence[int]) -> Table:
+def _only(text: Spreadsheet, kept: Sequence[int]) -> Spreadsheet:
     rows = tuple(tuple(row[i] for i in kept) for row in text.rows)
     return replace(text, columns=tuple(text.columns[i] for i in kept), rows=rows)
 
 
-def _signs(text: Table) -> Signs:
+def _signs(text: Spreadsheet) -> Signs:
     signs = np.zeros((len(text.rows), len(text.columns) - 1), np.int8)
     blank = zero = ""
     for row, (name, *entries) in enumerate(text.rows):

@@ -5,12 +5,12 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from cytarium._base.cells import Frame, Markers, marker_names, schema_of
+from cytarium._base.counts import require_cells
 from cytarium._base.groups import Doubles, Groups
 from cytarium.plot import figures
 from cytarium.plot.colors import GREY, INK, VALUES, label_colors
 from cytarium.plot.figures import FONT, Figure
 from cytarium.stats.expression import median_rows
-from cytarium.stats.populations import require_cells
 
 # The tree's time and memory grow with the square of this.
 _MAX_ROWS = 10_000

@@ -10,15 +10,15 @@ from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator
 
 from cytarium._base.cells import Frame, Markers
+from cytarium._base.counts import Counts
 from cytarium._base.groups import Doubles, codes, distinct, levels_of
 from cytarium.plot import figures
 from cytarium.plot.colors import INK, PALETTE
 from cytarium.plot.comparisons import Tests
 from cytarium.plot.figures import FONT, Figure
-from cytarium.stats.counts import Shares
 from cytarium.stats.design import ALPHA
 from cytarium.stats.expression import SampleMedians
-from cytarium.stats.populations import Table
+from cytarium.stats.shares import Shares
 
 _MAX_MARKERS = 64
 
@@ -189,7 +189,7 @@ def medians(
     return figures.finish(figure)
 
 
-def _chosen(table: Table, populations: Iterable[Any] | None) -> tuple[list[int], pl.DataFrame]:
+def _chosen(table: Counts, populations: Iterable[Any] | None) -> tuple[list[int], pl.DataFrame]:
     """Return the rows of the populations to show, and their labels."""
     labels = table.populations.to_series()
     shown = figures.shown(levels_of(labels).alias(labels.name), populations)

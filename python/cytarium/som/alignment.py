@@ -1,9 +1,9 @@
-"""Training a map again while populations keep their places, or go to chosen ones."""
+"""Training a map again so that populations keep or take places, and what its nodes inherit."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -14,10 +14,12 @@ from cytarium._base import sampling
 from cytarium._base.cells import Floats, Frame
 from cytarium._base.checks import listing, real, require_columns
 from cytarium._base.groups import Groups
-from cytarium._engine.interface import Codebook
+from cytarium._engine.interface import Codebook, Nodes
 from cytarium.som import training
+from cytarium.som.clusters import Clusters
+from cytarium.som.coverage import Surface
 from cytarium.som.grid import Grid, grid_positions
-from cytarium.som.node_statistics import nearest
+from cytarium.som.node_statistics import assigned, nearest
 from cytarium.som.training_set import Sample
 
 # Retraining starts by moving patches of about this radius, in grid steps, as one.
@@ -85,6 +87,47 @@ def pinned(
             np.median(pin.columns[:, i :: len(inner)], axis=1) for i in range(len(inner))
         ]
     return training.train(codes, grid, sample, sample.training_cells(book.weights), settle, device)
+
+
+@dataclass(frozen=True)
+class Descent:
+    """How the nodes of a map that was trained again derive from the earlier map's."""
+
+    codes: Floats
+    """The new codes, less any drift of the whole map."""
+    ancestor: Nodes
+    """The earlier node that each resembles most."""
+    novel: NDArray[np.bool_]
+    """Whether each holds cells that the earlier map did not cover."""
+
+    @classmethod
+    def of(
+        cls,
+        earlier: Codebook,
+        grid: Grid,
+        surface: Surface | None,
+        trained: training.Trained,
+        *,
+        drift: bool,
+    ) -> Self:
+        """Match the nodes. With `drift`, a shift of the whole map is no change of identity."""
+        shift = np.median(trained.codes - earlier.codes, axis=0) if drift else 0
+        codes = (trained.codes - shift).astype(np.float32)
+        ancestor, novel = assigned(earlier, codes.T).node, np.zeros(len(codes), bool)
+        if surface is not None:
+            novel = surface.misses_nodes(earlier, grid, codes, ancestor) & (trained.counts > 0)
+        return cls(codes, ancestor, novel)
+
+    def positions(self, earlier: Floats, embedded: Floats) -> Floats:
+        """Move a node that took another's cells to where the earlier map has `embedded` it."""
+        stays = self.novel | (self.ancestor == np.arange(len(self.codes)))
+        return np.where(stays[:, None], earlier, embedded)
+
+    def clusters(self, earlier: Clusters) -> Clusters:
+        """Give each node its ancestor's cluster, and the novel ones a new cluster."""
+        inherited = earlier.of_node[self.ancestor]
+        of_node = np.where(self.novel, earlier.of_node.max() + 1, inherited).astype(np.int32)
+        return Clusters(of_node, {n: name for n, name in earlier.names.items() if n in of_node})
 
 
 def pins_of(

@@ -97,11 +97,6 @@ class Clusters:
         merged = type(self)(of_node, {n: x for n, x in self.names.items() if n not in numbers})
         return merged if name is None else merged.named({numbers[0]: name})
 
-    def inherited(self, ancestor: NDArray[np.int32], strange: NDArray[np.bool_]) -> Self:
-        """Give each node the cluster of its `ancestor`, and the `strange` ones a new one."""
-        of_node = np.where(strange, self.of_node.max() + 1, self.of_node[ancestor]).astype(np.int32)
-        return type(self)(of_node, {n: name for n, name in self.names.items() if n in of_node})
-
     def state(self) -> State:
         return {"of_node": self.of_node, "names": list(self.names.items())}
 

@@ -73,7 +73,7 @@ class Surface:
         return Coverage(distances, distances > (self.radii * np.float32(self.limit)).take(node))
 
     def misses_nodes(
-        self, book: Codebook, grid: Grid, codes: Floats, node: NDArray[np.int32]
+        self, book: Codebook, grid: Grid, codes: Floats, node: Nodes
     ) -> NDArray[np.bool_]:
         """Whether the cells around each of `codes`, nearest to `node`, would be uncovered."""
         distances = self.measure(book, grid, one_batch(codes.T), node)[0]

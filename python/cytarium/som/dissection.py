@@ -11,13 +11,14 @@ from polars.selectors import by_name
 
 from cytarium._base.cells import Cells, Frame, Markers, marker_names, require_markers
 from cytarium._base.checks import listing, one_of, require_columns, whole
+from cytarium._base.counts import Counts, long_table
 from cytarium._base.model import Model, State
 from cytarium._base.scale import Scale
 from cytarium._base.verb import Batches, FrameT, Outputs, Verb
 from cytarium._engine.interface import Projection
 from cytarium.som.clusters import COLUMNS, Choice
 from cytarium.som.mapping import AXES, projection
-from cytarium.som.model import Som
+from cytarium.som.model import Som, clusters_of, scale_of, verb_of
 
 ROOT = "all"
 
@@ -168,30 +169,19 @@ class Dissection(Model):
         _require_frame(data)
         require_columns([sample], data.collect_schema())
         columns = {name: _prefix(name) + "cluster" for name in self}
-        cells = self.assign(data.lazy()).select(by_name(columns.values()), sample=by_name(sample))
-        counts = (
-            cells.group_by(pl.all()).agg(count=pl.len().cast(pl.Int64)).collect(engine="streaming")
-        )
-        totals = counts.group_by("sample").agg(total=pl.col("count").sum()).sort("sample")
-        count, tables = pl.col("count").fill_null(0), []
+        cells = self.assign(data.lazy()).select(by_name(sample, *columns.values()))
+        found = Counts.of(cells, [*columns.values()], sample, (), None)
+        schema = {"level": pl.String, "cluster": pl.Int32, "cluster_name": pl.String}
+        tables = []
         for name, column in columns.items():
-            rows = [(name, *item) for item in self[name]._clustered().labels.items()]
-            schema = {"level": pl.String, "cluster": pl.Int32, "cluster_name": pl.String}
-            every = totals.join(
-                pl.DataFrame(rows, schema, orient="row"), how="cross", maintain_order="left_right"
-            )
-            own = counts.group_by("sample", cluster=by_name(column)).agg(count.sum())
-            table = every.join(
-                own, ["sample", "cluster"], "left", nulls_equal=True, maintain_order="left"
-            )
-            tables.append(
-                table.with_columns(
-                    count,
-                    percent=100 * (count / pl.col("total")),
-                    percent_of_parent=100 * (count / count.sum().over("sample")).fill_nan(None),
-                )
-            )
-        return pl.concat(tables).drop("total").rename({"sample": sample})
+            labels, of_row = clusters_of(self[name]).labels, found.populations[column].to_numpy()
+            counts = np.array([found.counts[of_row == number].sum(axis=0) for number in labels])
+            clusters = pl.DataFrame([(name, *row) for row in labels.items()], schema, orient="row")
+            with np.errstate(invalid="ignore"):
+                of_all, of_parent = counts / found.counts.sum(axis=0), counts / counts.sum(axis=0)
+            percents = {"percent": 100 * of_all, "percent_of_parent": 100 * of_parent}
+            tables.append(long_table(found.samples, clusters, count=counts, **percents))
+        return pl.concat(tables)
 
     def _state(self) -> State:
         return {"levels": [{"name": name, **vars(level)} for name, level in self._levels.items()]}
@@ -223,7 +213,7 @@ class Dissection(Model):
     def _chosen(
         self, parent: str, clusters: Choice | None, nodes: Iterable[int] | None
     ) -> NDArray[np.int32]:
-        known = self[parent]._clustered()
+        known = clusters_of(self[parent])
         if clusters is not None and nodes is None:
             chosen = np.flatnonzero(np.isin(known.of_node, known.find(clusters)))
         elif nodes is not None and clusters is None:
@@ -251,7 +241,7 @@ class Dissection(Model):
     ) -> Verb:
         levels, markers = self._levels, self.markers
         verbs = {
-            name: self[name]._verb(settings[name] if settings else None, device, data)
+            name: verb_of(self[name], settings[name] if settings else None, device, data)
             for name in self
         }
         labels = {name: _populations(name, self[name]) for name in self}
@@ -292,10 +282,10 @@ class Dissection(Model):
         """Return each marker's range in the first map that has it."""
         ranges: dict[str, tuple[float, float]] = {}
         for level in self._levels.values():
-            scale = level.som._scale
+            scale = scale_of(level.som)
             for i, marker in enumerate(level.som.markers):
                 ranges.setdefault(marker, (scale.low[i], scale.high[i]) if scale else (-3e38, 3e38))
-        root = self[ROOT]._scale
+        root = scale_of(self[ROOT])
         low, high = np.array(list(ranges.values()), np.float32).T
         return Scale(low, high, root is not None and root.raw)
 
@@ -307,7 +297,7 @@ def _require_frame(data: object) -> None:
 
 def _populations(name: str, som: Som) -> list[str]:
     """Return each node's value of `population`."""
-    clusters, path = som._clustered(), "" if name == ROOT else f"{name}/"
+    clusters, path = clusters_of(som), "" if name == ROOT else f"{name}/"
     return [path + clusters.labels[number] for number in clusters.of_node.tolist()]
 
 
@@ -318,5 +308,5 @@ def _prefix(name: str) -> str:
 def _with_clusters(som: Som) -> Som:
     if not isinstance(som, Som):
         raise ValueError(f"A dissection is made of `Som` maps, not of {type(som).__name__}.")
-    som._clustered()
+    clusters_of(som)
     return som

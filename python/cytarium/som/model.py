@@ -11,7 +11,7 @@ import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
 from cytarium._base.cells import Cells, Data, Floats, Frame, Markers, marker_names, require_markers
-from cytarium._base.checks import one_of, real, require_columns, valid_seed, whole
+from cytarium._base.checks import one_of, valid_seed, whole
 from cytarium._base.model import Model, State
 from cytarium._base.sampling import count_cells
 from cytarium._base.scale import Scale
@@ -104,7 +104,8 @@ class Som(Model):
         """
         names = marker_names(data, markers)
         sides, seed = valid_grid(grid), valid_seed(seed)
-        weights, epochs = _weights(marker_weights, names), whole("epochs", epochs, 1, 10_000)
+        weights = training.valid_weights(marker_weights, names)
+        epochs = whole("epochs", epochs, 1, 10_000)
         if cells == "all" and by is not None:
             raise ValueError('`cells="all"` cannot balance the groups of `by`. Choose one of them.')
         size = None if cells is None or cells == "all" else whole("cells", cells, 1)
@@ -128,7 +129,7 @@ class Som(Model):
         """
         matrix, sides = np.asarray(codes), valid_grid(grid)
         names = list(marker_names(matrix, markers))
-        return cls(names, sides, matrix, grid_positions(sides), _weights(None, names), None)
+        return cls(names, sides, matrix, grid_positions(sides), np.ones(len(names), "f"), None)
 
     @overload
     def assign(
@@ -143,7 +144,7 @@ class Som(Model):
 
         `coverage` adds that method's columns too. An array gives the pair (node, distance).
         """
-        verb = self._verb(None, device, data, coverage=coverage)
+        verb = verb_of(self, None, device, data, coverage=coverage)
         if isinstance(data, Frame):
             return _add(verb, data, prefix, COLUMNS)
         out = verb.outputs(data)
@@ -185,8 +186,8 @@ class Som(Model):
             prefix: Goes before each new column's name, to keep an earlier result.
             device: "auto", "cpu" or "gpu".
         """
-        verb = self._verb(
-            projection(len(self.codes), n, k, a, weights), device, data, coverage=coverage
+        verb = verb_of(
+            self, projection(len(self.codes), n, k, a, weights), device, data, coverage=coverage
         )
         if isinstance(data, Frame):
             return _add(verb, data, prefix, AXES + COLUMNS)
@@ -207,7 +208,7 @@ class Som(Model):
     ) -> pl.Expr:
         """Return `embed` (or `assign`, with `embed=False`) as a struct expression, "som"."""
         settings = projection(len(self.codes), n, k, a, weights) if embed else None
-        return self._verb(settings, device, None, coverage=coverage).expr(prefix).alias("som")
+        return verb_of(self, settings, device, None, coverage=coverage).expr(prefix).alias("som")
 
     def nearest(self, data: pl.DataFrame | NDArray[Any], k: int) -> Assignment:
         """Return each cell's `k` nearest nodes and the distances (cells x k), nearest first."""
@@ -262,11 +263,11 @@ class Som(Model):
 
         Cells then get a `cluster_name` too; that of an unnamed cluster is its number.
         """
-        return replace(self, _clusters=self._clustered().named(names))
+        return replace(self, _clusters=clusters_of(self).named(names))
 
     def merge_clusters(self, clusters: Choice, name: str | None = None) -> Self:
         """Return the map with `clusters` as one, under their lowest number. Others keep theirs."""
-        return replace(self, _clusters=self._clustered().merged(clusters, name))
+        return replace(self, _clusters=clusters_of(self).merged(clusters, name))
 
     def with_layout(self, layout: str | ArrayLike, *, seed: int = 0) -> Self:
         """Return the map with other node positions. Nodes and clusters stay as they are.
@@ -287,7 +288,7 @@ class Som(Model):
 
         About 1% of cells like the training cells are. An array gives the pair.
         """
-        verb = replace(self._verb(None, device, data, coverage=True), schema=SCHEMA)
+        verb = replace(verb_of(self, None, device, data, coverage=True), schema=SCHEMA)
         if isinstance(data, Frame):
             return _add(verb, data, prefix, ())
         out = verb.outputs(data)
@@ -344,8 +345,8 @@ class Som(Model):
         """
         if population is None:
             data, population = (
-                _add(self._verb(None, "auto", data), data, "", ()),
-                str(self._clustered().columns[-1].name),
+                _add(verb_of(self, None, "auto", data), data, "", ()),
+                str(clusters_of(self).columns[-1].name),
             )
         markers = list(dict.fromkeys(self.markers + other.markers))
         groups, members = alignment.populations(data, markers, population, 0)
@@ -395,23 +396,14 @@ class Som(Model):
         return sample
 
     def _successor(self, trained: training.Trained, sample: Sample, *, keep_layout: bool) -> Self:
-        """Return the map with the `trained` codes, which inherit from the nodes they resemble."""
         new = self._of(self.markers, self.grid, trained, self.marker_weights, sample)
-        # A shift of the whole map is no change of identity.
-        drift = np.median(new.codes - self.codes, axis=0) if keep_layout else 0
-        codes = (new.codes - drift).astype(np.float32)
-        ancestor = self._unchecked.assign(codes, device="cpu").node
-        strange = np.zeros(len(codes), bool)
-        if self._surface is not None:
-            strange = self._surface.misses_nodes(self._book, self.grid, codes, ancestor)
-            strange &= trained.counts > 0
-        if keep_layout and not np.array_equal(self.positions, new.positions):
-            stays = strange | (ancestor == np.arange(len(codes)))
-            moved = self._unchecked.embed(codes, device="cpu")
-            new = new.with_layout(np.where(stays[:, None], self.positions, moved))
-        return replace(
-            new, _clusters=self._clusters and self._clusters.inherited(ancestor, strange)
+        descent = alignment.Descent.of(
+            self._book, self.grid, self._surface, trained, drift=keep_layout
         )
+        if keep_layout and not np.array_equal(self.positions, new.positions):
+            embedded = self._unchecked.embed(descent.codes, device="cpu")
+            new = new.with_layout(descent.positions(self.positions, embedded))
+        return replace(new, _clusters=self._clusters and descent.clusters(self._clusters))
 
     @classmethod
     def _of(
@@ -441,28 +433,9 @@ class Som(Model):
     def _hierarchy(self) -> Hierarchy:
         return Hierarchy.of(self._book, self._statistics)
 
-    def _clustered(self) -> Clusters:
-        if self._clusters is None:
-            raise ValueError("The map has no clusters yet. Call `metacluster` first.")
-        return self._clusters
-
     @cached_property
     def _book(self) -> Codebook:
         return Codebook(self.codes, self.marker_weights, self.positions)
-
-    def _verb(
-        self, settings: Projection | None, device: str, data: Data | None, *, coverage: bool = False
-    ) -> Verb:
-        cells = len(data) if isinstance(data, pl.DataFrame | np.ndarray) else None
-        labels = [] if self._clusters is None else self._clusters.columns
-        verb = mapping_verb(self._book, self.markers, self._scale, labels, settings, device, cells)
-        if not coverage:
-            return verb
-        if self._surface is None:
-            raise ValueError(
-                "This map has seen no cells, so it covers none. Call `calibrate` first."
-            )
-        return self._surface.extend(verb, self._book, self.grid)
 
     def _state(self) -> State:
         return {
@@ -493,21 +466,32 @@ class Som(Model):
         )
 
 
+def clusters_of(som: Som) -> Clusters:
+    """Return a map's clusters, or raise a ValueError if it has none."""
+    if som._clusters is None:
+        raise ValueError("The map has no clusters yet. Call `metacluster` first.")
+    return som._clusters
+
+
+def scale_of(som: Som) -> Scale | None:
+    """Return the range of a map's training cells, if it has seen any."""
+    return som._scale
+
+
+def verb_of(
+    som: Som, settings: Projection | None, device: str, data: Data | None, *, coverage: bool = False
+) -> Verb:
+    """Return the verb that assigns `data` to a map, and embeds it if there are `settings`."""
+    cells = len(data) if isinstance(data, pl.DataFrame | np.ndarray) else None
+    labels = [] if som._clusters is None else som._clusters.columns
+    verb = mapping_verb(som._book, som.markers, som._scale, labels, settings, device, cells)
+    if not coverage:
+        return verb
+    if som._surface is None:
+        raise ValueError("This map has seen no cells, so it covers none. Call `calibrate` first.")
+    return som._surface.extend(verb, som._book, som.grid)
+
+
 def _add(verb: Verb, data: Any, prefix: str, owned: Sequence[str]) -> Frame:
     added: Frame = verb.add_to(data, prefix, stale=[c for c in owned if c not in verb.schema])
     return added
-
-
-def _weights(given: Mapping[str, float] | Sequence[float] | None, markers: Sequence[str]) -> Floats:
-    if given is None:
-        return np.ones(len(markers), np.float32)
-    if isinstance(given, Mapping):
-        require_columns(given, markers, "marker")
-        given = [given.get(name, 1.0) for name in markers]
-    if len(given) != len(markers):
-        raise ValueError(f"`marker_weights` has {len(given)} values for {len(markers)} markers.")
-    pairs = zip(markers, given, strict=True)
-    weights = [real(f"marker_weights[{name!r}]", weight, 0, 1e9) for name, weight in pairs]
-    if not any(weights):
-        raise ValueError("`marker_weights` are all zero. At least one marker must count.")
-    return np.array(weights, np.float32)

@@ -11,12 +11,19 @@ from cytarium._base.cells import Floats
 from cytarium._base.model import State
 from cytarium._base.verb import one_batch
 from cytarium._engine.cpu import Cpu
-from cytarium._engine.interface import Codebook, Nodes
+from cytarium._engine.interface import Codebook, Nodes, Results
 
 # A node's spread starts from this many cells of the map's average spread.
 _PRIOR_CELLS = 2
 # The share of the cells that an empty node counts as: too little to make a cluster of.
 _EMPTY_SHARE = 1e-14
+
+
+def assigned(book: Codebook, columns: Floats) -> Results:
+    """Return the node of each of `columns` (markers x points), and the distance to it."""
+    out = Results.empty(columns.shape[1])
+    Cpu().map_cells(book, None, one_batch(columns), out)
+    return out
 
 
 def nearest(book: Codebook, columns: Floats, k: int) -> tuple[Nodes, Floats]:

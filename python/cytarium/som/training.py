@@ -1,7 +1,7 @@
 """Batch training: the schedule, the starting codes and the loop over epochs."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from cytarium import _core
 from cytarium._base.cells import Floats
+from cytarium._base.checks import real, require_columns
 from cytarium._base.progress import progress
-from cytarium._base.verb import one_batch
 from cytarium._engine.choice import Job, choose_engine
-from cytarium._engine.cpu import Cpu
-from cytarium._engine.interface import Codebook, Results, TrainingCells
+from cytarium._engine.interface import Codebook, TrainingCells
 from cytarium.som.grid import Grid, grid_positions
+from cytarium.som.node_statistics import assigned
 from cytarium.som.training_set import Sample
 
 EPOCHS = 30
@@ -136,8 +136,8 @@ def train(
 def _give_rare_populations_nodes(
     codes: Floats, grid: Grid, sample: Sample, weights: Floats
 ) -> None:
-    book, fit = Codebook(codes, weights, grid_positions(grid)), Results.empty(len(sample))
-    Cpu().map_cells(book, None, one_batch(sample.columns), fit)
+    book = Codebook(codes, weights, grid_positions(grid))
+    fit = assigned(book, sample.columns)
     _core.relocate(
         list(sample.columns),
         nodes=fit.node,
@@ -146,3 +146,21 @@ def _give_rare_populations_nodes(
         positions=book.positions,
         codes=codes,
     )
+
+
+def valid_weights(
+    given: Mapping[str, float] | Sequence[float] | None, markers: Sequence[str]
+) -> Floats:
+    """Return a weight for each marker, from the argument `marker_weights`."""
+    if given is None:
+        return np.ones(len(markers), np.float32)
+    if isinstance(given, Mapping):
+        require_columns(given, markers, "marker")
+        given = [given.get(name, 1.0) for name in markers]
+    if len(given) != len(markers):
+        raise ValueError(f"`marker_weights` has {len(given)} values for {len(markers)} markers.")
+    pairs = zip(markers, given, strict=True)
+    weights = [real(f"marker_weights[{name!r}]", weight, 0, 1e9) for name, weight in pairs]
+    if not any(weights):
+        raise ValueError("`marker_weights` are all zero. At least one marker must count.")
+    return np.array(weights, np.float32)

@@ -8,9 +8,9 @@ import polars as pl
 
 from cytarium._base.cells import Frame, Markers
 from cytarium._base.groups import distinct, joined
-from cytarium.stats.counts import Shares
 from cytarium.stats.design import Design, Summary
 from cytarium.stats.expression import SampleMedians
+from cytarium.stats.shares import Shares
 
 _SIDES = ("baseline", "compared")
 

@@ -196,10 +196,8 @@ def _normal(deviate: float) -> float:
 
 def _adjusted(p: Doubles) -> Doubles:
     """Adjust by Benjamini and Hochberg's method, among the p-values that are not NaN."""
-    tested = np.count_nonzero(~np.isnan(p))
-    descending = np.argsort(p)[:tested][::-1]
-    adjusted = np.full_like(p, np.nan)
-    adjusted[descending] = np.minimum.accumulate(
-        p[descending] * (tested / np.arange(tested, 0, -1))
-    )
+    from scipy.stats import false_discovery_control
+
+    adjusted, tested = p.copy(), ~np.isnan(p)
+    adjusted[tested] = false_discovery_control(p[tested])
     return adjusted

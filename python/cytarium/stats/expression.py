@@ -9,9 +9,9 @@ import polars as pl
 from cytarium import _core
 from cytarium._base.cells import Frame, Markers, marker_names, schema_of
 from cytarium._base.checks import listing, whole
+from cytarium._base.counts import Counts, require_room
 from cytarium._base.groups import Doubles, Groups, distinct, joined
 from cytarium._base.runtime import threads
-from cytarium.stats.populations import Table, require_room
 
 # Values held at one time: 256 MB. Groups that do not fit take further passes over the cells.
 _BUDGET = 1 << 26
@@ -53,7 +53,7 @@ def median_rows(data: Frame, markers: Sequence[str], groups: Groups, counts: str
 class SampleMedians(NamedTuple):
     """Medians as populations x markers x samples, NaN where a sample has too few cells."""
 
-    table: Table
+    table: Counts
     markers: tuple[str, ...]
     values: Doubles
 
@@ -70,7 +70,7 @@ class SampleMedians(NamedTuple):
     ) -> Self:
         schema_of(data)
         names, least = marker_names(data, markers), whole("min_cells", min_cells, 1)
-        table = Table.of(data, [population], sample, describing, counts)
+        table = Counts.of(data, [population], sample, describing, counts)
         require_room(table.counts.size * len(names), f"{population!r} and {sample!r}")
         values = np.full((*table.counts.shape, len(names)), np.nan)
         values[table.places] = median_rows(data, names, table.groups, counts).T

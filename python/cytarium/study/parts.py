@@ -10,6 +10,7 @@ import polars as pl
 
 from cytarium._base.runtime import release_memory
 from cytarium.io import Cohort, Member
+from cytarium.quality import count_uncovered
 from cytarium.stats import medians
 from cytarium.study.folder import digest
 from cytarium.study.model import Study
@@ -84,11 +85,10 @@ def _summarise(
     cells: pl.DataFrame | pl.LazyFrame, study: Study, markers: Sequence[str]
 ) -> dict[str, pl.DataFrame]:
     populations = ["cluster", "cell_type"] if study.gates else ["cluster"]
-    sums = pl.len().cast(pl.Int64).alias("count"), pl.col("uncovered").sum().cast(pl.Int64)
-    counts = cells.lazy().group_by("sample", *populations).agg(sums).collect(engine="streaming")
+    counts = count_uncovered(cells, "sample", *populations)
     if counts.is_empty():
         return {}
-    tables = {"counts": counts.sort("sample", *populations)}
+    tables = {"counts": counts}
     tables["sample"] = medians(cells, markers, by="sample")
     tables |= {name: medians(cells, markers, by=["sample", name]) for name in populations}
     if study.gates:

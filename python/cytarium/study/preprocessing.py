@@ -30,6 +30,8 @@ def open_files(
     **options: Any,
 ) -> tuple[Cohort, Panel]:
     """Open a cohort, with its events at the detectors' limits flagged if a condition asks."""
+    if others := [text for text in keep if not isinstance(text, str)]:
+        raise ValueError(f"`keep` takes conditions as text, such as 'DNA1 > 100', not {others[0]}.")
     flag = any(fold(AT_LIMIT) in fold(text) for text in keep)
     files = find_cells(paths, [table])
     return open_cohort(files, samples=samples, panel=panel, flag_limits=flag, **options)

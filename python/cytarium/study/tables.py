@@ -8,7 +8,7 @@ import polars as pl
 from cytarium.io import Cohort
 from cytarium.mondrian.joining import cluster_types
 from cytarium.mondrian.model import Mondrian
-from cytarium.quality import flag_samples
+from cytarium.quality import sample_table
 from cytarium.stats import abundance, compare, compare_markers, medians
 from cytarium.study.model import Study
 from cytarium.study.parts import Part, gather
@@ -96,13 +96,10 @@ def _clusters(study: Study, counts: pl.DataFrame, profiles: pl.DataFrame) -> pl.
 def _quality(
     study: Study, samples: pl.DataFrame, counts: pl.DataFrame, centres: pl.DataFrame
 ) -> pl.DataFrame:
-    sums = [pl.col("count", "uncovered").sum()]
-    if study.gates:
-        unassigned = pl.col("count").filter(pl.col("cell_type").is_null()).sum()
-        sums.append((100 * unassigned / pl.col("count").sum()).alias("percent_unassigned"))
-    totals = flag_samples(counts.group_by("sample", maintain_order=True).agg(sums))
-    table = samples.join(totals, "sample", "left", maintain_order="left")
-    table = table.join(centres.drop("count"), "sample", "left", maintain_order="left")
+    unassigned = pl.col("count").filter(pl.col("cell_type").is_null()).sum()
+    share = (100 * unassigned / pl.col("count").sum()).alias("percent_unassigned")
+    measured = sample_table(counts, centres, *[share] * bool(study.gates))
+    table = samples.join(measured, "sample", "left", maintain_order="left")
     return table.with_columns(pl.col("count", "uncovered").fill_null(0))
 
 

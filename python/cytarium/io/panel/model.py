@@ -13,7 +13,7 @@ from cytarium._base.cells import require_markers
 from cytarium._base.checks import listing
 from cytarium._base.files import PathLike
 from cytarium._base.names import candidates, fold, match_names, unused
-from cytarium._base.spreadsheets import FORMULA, Table, TableLike, read_table, write_table
+from cytarium._base.spreadsheets import FORMULA, Spreadsheet, TableLike, read_table, write_table
 from cytarium._base.verb import FrameT
 from cytarium.io.compensation import Compensation
 from cytarium.io.roles import COMPENSATED
@@ -220,7 +220,7 @@ def _transform(kind: str, numbers: dict[str, float]) -> Transform | Open | None:
     return _KINDS[kind](**numbers)
 
 
-def _refuse_misnamed(sheet: Table, found: dict[str, str | None]) -> None:
+def _refuse_misnamed(sheet: Spreadsheet, found: dict[str, str | None]) -> None:
     """Other columns are passed over, so stop at one that seems meant as a missing one of ours."""
     absent = [name for name in list(_COLUMNS)[:5] if not found[name]]
     for column in (column for column in sheet.columns if column not in found.values()):
@@ -233,7 +233,7 @@ def _refuse_misnamed(sheet: Table, found: dict[str, str | None]) -> None:
             raise ValueError(f"In {sheet.source}, is {column!r} meant as {meant[0]!r}? Rename it.")
 
 
-def _entry(sheet: Table, row: int, found: dict[str, str | None]) -> Entry:
+def _entry(sheet: Spreadsheet, row: int, found: dict[str, str | None]) -> Entry:
     cells = dict(zip(sheet.columns, sheet.rows[row], strict=True))
     text = {
         name: re.sub(f"^'(?={FORMULA})", "", cells[c]) if c else "" for name, c in found.items()

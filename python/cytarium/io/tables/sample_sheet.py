@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 from cytarium._base.checks import closest, listing
 from cytarium._base.names import fold
-from cytarium._base.spreadsheets import Table, TableLike, read_table
+from cytarium._base.spreadsheets import Spreadsheet, TableLike, read_table
 from cytarium.io.paths import stem
 
 Fields: TypeAlias = dict[str, str | None]
@@ -75,7 +75,7 @@ def join_sheet(
     ]
 
 
-def _key(table: Table, matches: Mapping[str, list[_Match]], *, of_files: bool) -> str:
+def _key(table: Spreadsheet, matches: Mapping[str, list[_Match]], *, of_files: bool) -> str:
     """Choose the column that names the samples, and never guess between two that disagree."""
     named = [c for key in (*_FILE_KEYS, *_SAMPLE_KEYS) if (c := table.find(key)) is not None]
 
@@ -128,7 +128,7 @@ def _best(value: Parts, locations: list[Parts], by_stem: dict[str, list[int]]) -
 
 
 def _missing(
-    table: Table, key: str, missing: list[tuple[str, Path | None]], unmatched: list[int]
+    table: Spreadsheet, key: str, missing: list[tuple[str, Path | None]], unmatched: list[int]
 ) -> ValueError:
     names = [path.name if path and "/" not in name else name for name, path in missing]
     if stem(_parts(key)[-1]) in map(stem, names):
@@ -143,7 +143,7 @@ def _missing(
     )
 
 
-def _refuse_two_spellings(table: Table, name: str, texts: list[str], rows: list[int]) -> None:
+def _refuse_two_spellings(table: Spreadsheet, name: str, texts: list[str], rows: list[int]) -> None:
     """ "Treated" beside "treated" would silently split a group."""
     first: dict[str, int] = {}
     for row in rows:

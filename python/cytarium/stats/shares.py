@@ -7,15 +7,15 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from cytarium._base.cells import Frame
-from cytarium._base.groups import Doubles, distinct, distinct_rows, joined
-from cytarium.stats.populations import Table
+from cytarium._base.cells import Frame, schema_of
+from cytarium._base.counts import Counts, long_table
+from cytarium._base.groups import Doubles, distinct, distinct_rows
 
 
 class Shares(NamedTuple):
     """Counts, the totals that they are part of, and percentages (NaN where a total is zero)."""
 
-    table: Table
+    table: Counts
     totals: NDArray[np.int64]
     percents: Doubles
 
@@ -30,7 +30,7 @@ class Shares(NamedTuple):
         counts: str | None,
     ) -> Self:
         column, within = (None, parent) if isinstance(parent, pl.Expr) else (parent, None)
-        table = Table.of(data, distinct(population, column), sample, describing, counts, within)
+        table = Counts.of(data, distinct(population, column), sample, describing, counts, within)
         parents = np.zeros(len(table.counts), np.intp)
         if column is not None:
             parents = distinct_rows(table.populations, [column])[1]
@@ -61,12 +61,11 @@ def abundance(
     `keep` names columns that describe whole samples, to carry along. With `counts`, `data` is a
     table whose rows each stand for as many cells as that column says.
     """
-    shares = Shares.of(data, population, sample, distinct(keep), parent, counts)
-    populations, samples = shares.table.populations, shares.table.samples
-    sample_of, population_of = np.indices((len(samples), len(populations))).reshape(2, -1)
-    return joined(
-        *samples[sample_of],
-        *(column for column in populations[population_of] if column.name not in samples),
-        pl.Series("count", shares.table.counts.T.ravel()),
-        pl.Series("percent", shares.percents.T.ravel(), nan_to_null=True),
-    )
+    carried = distinct(keep)
+    if tests := [name for name in carried if name not in schema_of(data) and {*name} & {*"<>="}]:
+        raise ValueError(
+            f"Here `keep` names columns to carry along, and {tests[0]!r} is a condition. "
+            "To count only some cells, filter the frame or give `parent`."
+        )
+    table, _, percents = Shares.of(data, population, sample, carried, parent, counts)
+    return long_table(table.samples, table.populations, count=table.counts, percent=percents)

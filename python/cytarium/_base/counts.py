@@ -1,8 +1,8 @@
-"""Populations x samples: the form that all statistics and their pictures start from."""
+"""Counting cells as populations x samples, which every abundance and statistic starts from."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -10,19 +10,19 @@ from numpy.typing import NDArray
 
 from cytarium._base.cells import Frame, schema_of
 from cytarium._base.checks import listing
-from cytarium._base.groups import Groups, Rows, distinct, distinct_rows, levels_of
+from cytarium._base.groups import Groups, Indices, distinct, distinct_rows, joined, levels_of
 from cytarium._base.names import unused
 
 MAX_ENTRIES = 20_000_000
 
 
 @dataclass(frozen=True)
-class Table:
+class Counts:
     """The number of cells of each population in each sample."""
 
     groups: Groups
     """The combinations of sample and population that occur."""
-    places: tuple[Rows, Rows]
+    places: tuple[Indices, Indices]
     """The population and the sample of each of `groups` that is counted."""
     populations: pl.DataFrame
     samples: pl.DataFrame
@@ -65,6 +65,18 @@ class Table:
         return cls(groups, (population_of, sample_of), found, samples, table)
 
 
+def long_table(
+    samples: pl.DataFrame, populations: pl.DataFrame, **values: NDArray[Any]
+) -> pl.DataFrame:
+    """Return a row for each sample and population, from matrices (populations x samples)."""
+    sample_of, population_of = np.indices((len(samples), len(populations))).reshape(2, -1)
+    return joined(
+        *samples[sample_of],
+        *(column for column in populations[population_of] if column.name not in samples),
+        *(pl.Series(name, matrix.T.ravel(), nan_to_null=True) for name, matrix in values.items()),
+    )
+
+
 def require_cells(data: Frame, groups: Groups, counts: str | None) -> None:
     """Refuse a table from `abundance` or `medians` where its rows would be taken for cells."""
     if counts is None and groups.sizes.max(initial=0) == 1 and "count" in data.collect_schema():
@@ -95,7 +107,7 @@ def _condition(data: Frame, within: pl.Expr) -> pl.Expr:
 
 def _samples(
     keys: pl.DataFrame, sample: str, describing: Sequence[str]
-) -> tuple[pl.DataFrame, Rows]:
+) -> tuple[pl.DataFrame, Indices]:
     if keys.get_column(sample).has_nulls():
         raise ValueError(f"Some cells have no {sample!r}. Give them one, or drop them.")
     samples, sample_of = distinct_rows(keys, distinct(sample, describing))
