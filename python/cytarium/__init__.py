@@ -8,11 +8,13 @@ from cytarium._core import version as __version__
 
 if TYPE_CHECKING:
     from cytarium import datasets as datasets
+    from cytarium import gpu as gpu
     from cytarium import io as io
     from cytarium import mondrian as mondrian
     from cytarium import plot as plot
     from cytarium import quality as quality
     from cytarium import stats as stats
+    from cytarium import transforms as transforms
     from cytarium._base.model import load as load
     from cytarium.io import FcsWarning as FcsWarning
     from cytarium.io import Panel as Panel
@@ -57,6 +59,8 @@ _HOMES: dict[str, str] = {
     "run": "study.pipeline",
     "apply": "study.pipeline",
     "datasets": "datasets",
+    "gpu": "gpu",
+    "transforms": "transforms",
     "io": "io",
     "from_anndata": "io",
     "to_anndata": "io",

@@ -41,7 +41,7 @@ def test_a_mistake_is_one_message_before_any_work(
     cohort, command, tmp_path, monkeypatch, options, message
 ):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delattr(pipeline, "Studio")
+    monkeypatch.delattr(pipeline, "ReportWriter")
     (tmp_path / "wrong.csv").write_text("type,CD3,CD99\nT,+,-\nB,-,+\n")
     (tmp_path / "dna.csv").write_text("type,CD3,DNA1\nT,+,-\nB,-,+\n")
     words = ["run", cohort.folder, "--samples", cohort.samples, "--out", "out"]

@@ -111,8 +111,8 @@ def test_streaming_changes_no_result(small, tmp_path, quick, monkeypatch):
 def test_a_large_cohort_gives_equal_numbers_from_each_sample(small, monkeypatch):
     monkeypatch.setattr(fitting, "_CELLS", 2000)
     files, panel = cy.io.open_cohort(small.folder)
-    intake = pipeline.Intake.of(files, panel, [], [])
-    drawn = fitting.Drawn.of(files, intake, ["CD3"], 0, None)
+    preprocessing = pipeline.Preprocessing.of(files, panel, [], [])
+    drawn = fitting.Drawn.of(files, preprocessing, ["CD3"], 0, None)
     assert drawn.cells["sample"].value_counts()["count"].to_list() == [500] * 4
     assert drawn.total == 4000
 

@@ -31,7 +31,7 @@ class Scale:
 
     @classmethod
     def of(cls, rows: Floats) -> Self:
-        """Measure a random sample of the training cells, one per row."""
+        """Measure a random draw of the training cells, one per row."""
         probes = np.sort(rows[:: -(-len(rows) // _FIT_PROBES)].T)
         tail = probes.shape[1] // 200
         low, high = probes[:, tail].copy(), probes[:, -1 - tail].copy()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -34,25 +34,36 @@ def _option(metavar: str, text: str) -> Any:
     return Option(metavar=metavar, help=text)
 
 
-Text: TypeAlias = str | None
-Files = Annotated[
+FilesArgument = Annotated[
     list[str], Argument(metavar="FILES", help="FCS, Parquet or CSV files, folders or patterns.")
 ]
-Out = Annotated[Path, Option("--out", "-o", metavar="DIR", help="The folder for the results.")]
-Samples = Annotated[Text, _option("FILE", "A sample sheet, with a column of file names.")]
-Group = Annotated[Text, _option("COLUMN", "Compare samples by this column.")]
-Levels = Annotated[Text, _option("A,B", "The two groups to compare, the baseline first.")]
-Pair = Annotated[Text, _option("COLUMN", "Pair the samples by this column, such as the patient.")]
-Block = Annotated[Text, _option("COLUMN", "Compare only within blocks, such as batches.")]
-Color = Annotated[Text, _option("COLUMN", "Colour embedding.png by this column.")]
-Device = Annotated[str, _option("auto|cpu|gpu", "Where the map is trained and applied.")]
-Threads = Annotated[
+OutOption = Annotated[
+    Path, Option("--out", "-o", metavar="DIR", help="The folder for the results.")
+]
+SamplesOption = Annotated[
+    str | None, _option("FILE", "A sample sheet, with a column of file names.")
+]
+GroupOption = Annotated[str | None, _option("COLUMN", "Compare samples by this column.")]
+LevelsOption = Annotated[
+    str | None, _option("A,B", "The two groups to compare, the baseline first.")
+]
+PairOption = Annotated[
+    str | None, _option("COLUMN", "Pair the samples by this column, such as the patient.")
+]
+BlockOption = Annotated[
+    str | None, _option("COLUMN", "Compare only within blocks, such as batches.")
+]
+ColorOption = Annotated[str | None, _option("COLUMN", "Colour embedding.png by this column.")]
+DeviceOption = Annotated[str, _option("auto|cpu|gpu", "Where the map is trained and applied.")]
+ThreadsOption = Annotated[
     int | None,
     Option(min=1, max=1024, metavar="N", help="The most threads to use on this machine."),
 ]
-Scheduler = Annotated[Text, _option("ADDRESS", "Spread the files over this Dask cluster.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier run's results.")]
-Quiet = Annotated[bool, Option("--quiet", "-q", help="Print only notes and errors.")]
+SchedulerOption = Annotated[
+    str | None, _option("ADDRESS", "Spread the files over this Dask cluster.")
+]
+OverwriteOption = Annotated[bool, Option("--overwrite", help="Replace an earlier run's results.")]
+QuietOption = Annotated[bool, Option("--quiet", "-q", help="Print only notes and errors.")]
 
 
 @app.callback(invoke_without_command=True)
@@ -64,14 +75,16 @@ def _root(version: Annotated[bool, Option("--version", help="Print the version."
 
 @app.command(no_args_is_help=True)
 def run(
-    files: Files,
-    out: Out,
-    samples: Samples = None,
-    panel: Annotated[Text, _option("FILE", "The channels to use. By default, inferred.")] = None,
-    markers: Annotated[Text, _option("A,B,...", "Map only these markers.")] = None,
+    files: FilesArgument,
+    out: OutOption,
+    samples: SamplesOption = None,
+    panel: Annotated[
+        str | None, _option("FILE", "The channels to use. By default, inferred.")
+    ] = None,
+    markers: Annotated[str | None, _option("A,B,...", "Map only these markers.")] = None,
     cofactor: Annotated[float | None, _option("X", "Use arcsinh(x / X) on every marker.")] = None,
     compensate: Annotated[
-        Text, _option("HOW", "auto (the default), always, never, or a file with a matrix.")
+        str | None, _option("HOW", "auto (the default), always, never, or a file with a matrix.")
     ] = None,
     common: Annotated[
         bool, Option("--common", help="Use the channels that all files have.")
@@ -80,21 +93,21 @@ def run(
         list[str] | None,
         _option("CONDITION", "Keep only such events, as in 'DNA1 > 100'. May be repeated."),
     ] = None,
-    table: Annotated[Text, _option("FILE", "A marker table, to name cell types by.")] = None,
-    group: Group = None,
-    levels: Levels = None,
-    pair: Pair = None,
-    block: Block = None,
+    table: Annotated[str | None, _option("FILE", "A marker table, to name cell types by.")] = None,
+    group: GroupOption = None,
+    levels: LevelsOption = None,
+    pair: PairOption = None,
+    block: BlockOption = None,
     grid: Annotated[str, _option("WxH", "The sides of the map.")] = "24x24",
     clusters: Annotated[int | None, _option("K", "How many clusters. By default, chosen.")] = None,
     layout: Annotated[str, _option("NAME", "grid, stretch, tsne or umap.")] = "grid",
-    color: Color = None,
+    color: ColorOption = None,
     seed: Annotated[int, _option("N", "The same seed gives the same results.")] = 0,
-    device: Device = "auto",
-    threads: Threads = None,
-    scheduler: Scheduler = None,
-    overwrite: Overwrite = False,
-    quiet: Quiet = False,
+    device: DeviceOption = "auto",
+    threads: ThreadsOption = None,
+    scheduler: SchedulerOption = None,
+    overwrite: OverwriteOption = False,
+    quiet: QuietOption = False,
 ) -> None:
     """Map, cluster, gate and compare the cells of some files."""
     with _session(threads, scheduler, quiet) as start:
@@ -122,19 +135,19 @@ def run(
 @app.command(no_args_is_help=True)
 def apply(
     model: Annotated[str, Argument(metavar="MODEL", help="The folder of a run, or its model.npz.")],
-    files: Files,
-    out: Out,
-    samples: Samples = None,
-    group: Group = None,
-    levels: Levels = None,
-    pair: Pair = None,
-    block: Block = None,
-    color: Color = None,
-    device: Device = "auto",
-    threads: Threads = None,
-    scheduler: Scheduler = None,
-    overwrite: Overwrite = False,
-    quiet: Quiet = False,
+    files: FilesArgument,
+    out: OutOption,
+    samples: SamplesOption = None,
+    group: GroupOption = None,
+    levels: LevelsOption = None,
+    pair: PairOption = None,
+    block: BlockOption = None,
+    color: ColorOption = None,
+    device: DeviceOption = "auto",
+    threads: ThreadsOption = None,
+    scheduler: SchedulerOption = None,
+    overwrite: OverwriteOption = False,
+    quiet: QuietOption = False,
 ) -> None:
     """Replay a run's panel, filters, map and gates on other files."""
     with _session(threads, scheduler, quiet) as start:
@@ -157,7 +170,9 @@ def info(
 
 
 @app.command()
-def demo(out: Out = Path("demo"), threads: Threads = None, overwrite: Overwrite = False) -> None:
+def demo(
+    out: OutOption = Path("demo"), threads: ThreadsOption = None, overwrite: OverwriteOption = False
+) -> None:
     """Simulate a study as FCS files, and run all of it."""
     with _session(threads, None, False) as start:
         from cytarium.cli.demo import run_demo
@@ -166,7 +181,9 @@ def demo(out: Out = Path("demo"), threads: Threads = None, overwrite: Overwrite 
 
 
 @contextmanager
-def _session(threads: int | None, scheduler: Text, quiet: bool) -> Iterator[Callable[..., None]]:
+def _session(
+    threads: int | None, scheduler: str | None, quiet: bool
+) -> Iterator[Callable[..., None]]:
     """Yield a function that makes a call with the right workers, and says where its results are."""
     threads = threads or cytarium.threads()
     cytarium.set_threads(threads)
@@ -200,7 +217,7 @@ def _session(threads: int | None, scheduler: Text, quiet: bool) -> Iterator[Call
         raise typer.Exit(130) from None
 
 
-def _list(text: Text) -> list[str] | None:
+def _list(text: str | None) -> list[str] | None:
     from cytarium.study.command import split_list
 
     return None if text is None else split_list(text)

@@ -1,7 +1,7 @@
 """Files in and out: FCS, sample sheets, panels, tables of cells and AnnData."""
 
 from cytarium.io.anndata import from_anndata, to_anndata
-from cytarium.io.cohort import Cohort, Member
+from cytarium.io.cohort import Cohort, CohortFile
 from cytarium.io.conditions import condition
 from cytarium.io.errors import FcsError, FcsWarning
 from cytarium.io.fcs.header import Header, read_header
@@ -11,10 +11,10 @@ from cytarium.io.read import infer_panel, open_cohort, read_fcs, scan_fcs
 
 __all__ = [
     "Cohort",
+    "CohortFile",
     "FcsError",
     "FcsWarning",
     "Header",
-    "Member",
     "Panel",
     "condition",
     "from_anndata",

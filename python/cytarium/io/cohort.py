@@ -24,7 +24,7 @@ from cytarium.io.tables.sample_sheet import Fields, join_sheet
 
 
 @dataclass(frozen=True)
-class Member:
+class CohortFile:
     """One file of a cohort. It pickles, so a worker can scan it as the cohort would."""
 
     name: str
@@ -95,7 +95,7 @@ class Member:
 class Cohort:
     """Files whose columns line up. Their values are compensated, and not yet transformed."""
 
-    files: tuple[Member, ...]
+    files: tuple[CohortFile, ...]
     notes: tuple[str, ...]
     """Each thing worth knowing, once, with the files that it concerns."""
 
@@ -132,8 +132,8 @@ class Cohort:
         kept = [name for name in shared if name not in rows[0]]
         schema = {name: schema[name] for name in kept}
         schema |= dict.fromkeys(["sample", *rows[0]], pl.String())
-        members = (
-            Member(
+        files = (
+            CohortFile(
                 name,
                 source,
                 {n: found[n] for n in [*kept, *["sample"] * bool(own)]},
@@ -142,7 +142,7 @@ class Cohort:
             )
             for name, source, found, own in zip(names, sources, columns, inside, strict=True)
         )
-        return cls(tuple(members), tuple(notes))
+        return cls(tuple(files), tuple(notes))
 
     @property
     def events(self) -> int:
@@ -179,7 +179,7 @@ class Cohort:
         return reduce(partial(pl.DataFrame.vstack, in_place=True), frames)
 
 
-def _stream(files: Sequence[Member]) -> pl.LazyFrame:
+def _stream(files: Sequence[CohortFile]) -> pl.LazyFrame:
     schema = dict(files[0].schema)
     # To count rows polars asks for the first column, so the first is one that costs nothing.
     counter = unused("row", schema)

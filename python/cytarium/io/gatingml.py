@@ -17,7 +17,7 @@ from cytarium._base.checks import listing
 from cytarium._base.files import PathLike, atomic
 from cytarium._base.names import unused
 from cytarium._base.spreadsheets import TableLike
-from cytarium.io.cohort import Cohort, Member
+from cytarium.io.cohort import Cohort, CohortFile
 from cytarium.io.fcs.events import FcsFile
 from cytarium.io.panel.model import Entry, Panel
 from cytarium.io.paths import Paths
@@ -75,7 +75,7 @@ def open_originals(
     return open_cohort(files, samples=samples, panel=panel, compensate=compensate)
 
 
-def files_with(cohort: Cohort, column: str, value: object) -> list[Member]:
+def files_with(cohort: Cohort, column: str, value: object) -> list[CohortFile]:
     """Return the files of the samples whose `column` is `value`, or all files for None."""
     files = [
         file
@@ -102,7 +102,7 @@ def _panel(markers: Sequence[str], cofactor: PerMarker | None, given: Transforms
 class Document:
     """The elements of one Gating-ML file, which suits each of `files`."""
 
-    def __init__(self, files: Sequence[Member], transforms: Mapping[str, Transform]) -> None:
+    def __init__(self, files: Sequence[CohortFile], transforms: Mapping[str, Transform]) -> None:
         self._files, self._transforms = files, transforms
         self._root = ET.Element("gating:Gating-ML", _NAMESPACES)
         self._ids = {"root", _MATRIX, "FCS", "uncompensated"}
@@ -233,7 +233,7 @@ def _same(a: Spillover | None, b: Spillover | None) -> bool:
     return a.channels == b.channels and np.array_equal(a.matrix, b.matrix)
 
 
-def _follows_keywords(file: Member) -> bool:
+def _follows_keywords(file: CohortFile) -> bool:
     """Whether a program that applies the file's own matrix gets the values that we do."""
     own = file.source.header.spillover if isinstance(file.source, FcsFile) else None
     return _same(file.source.spillover, None if own is None or own.is_identity else own)

@@ -20,7 +20,7 @@ from cytarium.som.clusters import Clusters
 from cytarium.som.coverage import Surface
 from cytarium.som.grid import Grid, grid_positions
 from cytarium.som.node_statistics import assigned, nearest
-from cytarium.som.training_set import Sample
+from cytarium.som.training_set import TrainingSet
 
 # Retraining starts by moving patches of about this radius, in grid steps, as one.
 _ELASTIC_RADIUS = 2.0
@@ -33,13 +33,13 @@ _CELLS_EACH = 2000
 _MOST_POPULATIONS = 5000
 
 
-def retrained(book: Codebook, grid: Grid, sample: Sample, device: str) -> training.Trained:
-    """Move the codes onto `sample`, neighbours together."""
-    cells = sample.training_cells(book.weights)
+def retrained(book: Codebook, grid: Grid, drawn: TrainingSet, device: str) -> training.Trained:
+    """Move the codes onto `drawn`, neighbours together."""
+    cells = drawn.training_cells(book.weights)
     schedule = training.Schedule.plan(
         grid, cells.total, _ELASTIC_EPOCHS, grow=True, radius=_ELASTIC_RADIUS
     )
-    return training.train(book.codes, grid, sample, cells, schedule, device, elastic=True)
+    return training.train(book.codes, grid, drawn, cells, schedule, device, elastic=True)
 
 
 @dataclass(frozen=True)
@@ -54,14 +54,14 @@ class Pin:
 def pinned(
     book: Codebook,
     grid: Grid,
-    sample: Sample,
-    rest: Sample | None,
+    drawn: TrainingSet,
+    rest: TrainingSet | None,
     pins: Sequence[Pin],
     device: str,
 ) -> training.Trained:
-    """Shape the map on the pinned cells and the `rest`, then settle it freely on `sample`."""
-    free = 0.0 if rest is None else rest.total / sample.total
-    low, high = sample.limits().T[:, :, None]
+    """Shape the map on the pinned cells and the `rest`, then settle it freely on `drawn`."""
+    free = 0.0 if rest is None else rest.total / drawn.total
+    low, high = drawn.limits().T[:, :, None]
 
     def bias(totals: NDArray[np.float64], codes: Floats) -> NDArray[np.float64]:
         count = totals[-1].sum()
@@ -74,8 +74,8 @@ def pinned(
             totals += weight * np.array([np.bincount(node, row, len(codes)) for row in rows])
         return totals
 
-    plan = training.Schedule.plan(grid, len(sample), training.EPOCHS, grow=True)
-    last, source = len(plan.radii) - plan.settling, sample if rest is None else rest
+    plan = training.Schedule.plan(grid, len(drawn), training.EPOCHS, grow=True)
+    last, source = len(plan.radii) - plan.settling, drawn if rest is None else rest
     shape = training.Schedule(plan.radii[:last], np.minimum(plan.cells[:last], len(source)), 0)
     settle = training.Schedule(plan.radii[last:], plan.cells[last:], plan.settling)
     cells = source.training_cells(book.weights)
@@ -86,7 +86,7 @@ def pinned(
         codes[inner] = [
             np.median(pin.columns[:, i :: len(inner)], axis=1) for i in range(len(inner))
         ]
-    return training.train(codes, grid, sample, sample.training_cells(book.weights), settle, device)
+    return training.train(codes, grid, drawn, drawn.training_cells(book.weights), settle, device)
 
 
 @dataclass(frozen=True)

@@ -14,14 +14,14 @@ from cytarium._base.model import State
 from cytarium._base.verb import Batches, Outputs, Verb, one_batch
 from cytarium._engine.interface import Codebook, Nodes
 from cytarium.som.grid import Grid
-from cytarium.som.node_statistics import Survey, nearest
-from cytarium.som.training_set import Sample
+from cytarium.som.node_statistics import NodeStatistics, nearest
+from cytarium.som.training_set import TrainingSet
 
 SCHEMA = {"surface_distance": pl.Float32(), "uncovered": pl.Boolean()}
 
 # The share of cells like the training cells that is flagged.
 _EXPECTED = 0.01
-# Cells surveyed: at least these, this many per node, and this share of the sample.
+# Cells measured: at least these, this many per node, and this share of the training set.
 _LEAST_CELLS, _CELLS_PER_NODE, _SHARE = 20_000, 30, 0.1
 # A node's radius starts from this many cells at the map's typical distance.
 _PRIOR_CELLS = 20
@@ -100,23 +100,23 @@ class Surface:
         return cls(state["radii"], float(state["limit"]))
 
 
-def study(
-    book: Codebook, grid: Grid, sample: Sample, trained: NDArray[np.int64] | None
-) -> tuple[Survey, Surface]:
-    """Learn how `sample` lies on a map, whose codes are the means of `trained` of its cells."""
-    size = max(_LEAST_CELLS, _CELLS_PER_NODE * len(book.codes), int(_SHARE * len(sample)))
-    columns = sample.columns if trained is None else sample.columns[:, :size]
+def measure_fit(
+    book: Codebook, grid: Grid, drawn: TrainingSet, trained: NDArray[np.int64] | None
+) -> tuple[NodeStatistics, Surface]:
+    """Learn how `drawn` lies on a map, whose codes are the means of `trained` of its cells."""
+    size = max(_LEAST_CELLS, _CELLS_PER_NODE * len(book.codes), int(_SHARE * len(drawn)))
+    columns = drawn.columns if trained is None else drawn.columns[:, :size]
     if trained is not None and 2 <= len(used := np.flatnonzero(trained)) < len(trained):
         occupied = Codebook(book.codes[used], book.weights, book.positions[used])
         pairs, distances = nearest(occupied, columns, 2)
         found = used.astype(np.uint32)[pairs], distances
     else:
         found = nearest(book, columns, 2)
-    survey = Survey.of(
+    statistics = NodeStatistics.of(
         book, columns, found, np.zeros(len(book.codes), np.int64) if trained is None else trained
     )
-    return survey, _surface(
-        book, grid, columns, found, survey.counts, in_sample=trained is not None
+    return statistics, _surface(
+        book, grid, columns, found, statistics.counts, in_sample=trained is not None
     )
 
 

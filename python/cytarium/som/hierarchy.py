@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from cytarium import _core
 from cytarium._engine.interface import Codebook
-from cytarium.som.node_statistics import Survey, nearest, summed
+from cytarium.som.node_statistics import NodeStatistics, nearest, summed
 
 # Besides those that cells link it to, a node may join this many nearest nodes.
 _NEIGHBOURS = 6
@@ -26,47 +26,49 @@ class Hierarchy:
     merges: NDArray[np.intp]
     costs: NDArray[np.float64]
     points: NDArray[np.float64]
-    survey: Survey
+    statistics: NodeStatistics
 
     @classmethod
-    def of(cls, book: Codebook, survey: Survey) -> Self:
+    def of(cls, book: Codebook, statistics: NodeStatistics) -> Self:
         points = book.codes.astype(np.float64) * book.weights
         near = nearest(book, book.codes.T, _NEIGHBOURS + 1)[0]
         pairs = np.column_stack([np.repeat(np.arange(len(near)), near.shape[1]), near.ravel()])
         pairs, weights = summed(
-            np.r_[survey.links, pairs], np.r_[survey.link_shares, np.zeros(len(pairs))]
+            np.r_[statistics.links, pairs], np.r_[statistics.link_shares, np.zeros(len(pairs))]
         )
         # Codes can fit their cells exactly.
         least = 1e-8 * points.var(axis=0).mean() or 1.0
-        variances = np.square(survey.spreads, dtype=np.float64) + least
+        variances = np.square(statistics.spreads, dtype=np.float64) + least
         found = _core.hierarchy(
             means=points,
             variances=variances,
-            shares=survey.shares.tolist(),
+            shares=statistics.shares.tolist(),
             pairs=pairs,
             weights=weights,
         )
-        return cls(found.clusters, found.costs, points, survey)
+        return cls(found.clusters, found.costs, points, statistics)
 
     def suggest_k(self) -> int:
         """Return the number of clusters at which joining any two first becomes costly."""
-        costs = self.costs[-np.clip(np.count_nonzero(self.survey.counts) - 1, 2, _LAST_MERGES) :]
+        costs = self.costs[
+            -np.clip(np.count_nonzero(self.statistics.counts) - 1, 2, _LAST_MERGES) :
+        ]
         costly = np.maximum.accumulate(costs) > _DISTINCT * np.median(costs[: len(costs) // 2])
         return int(np.clip(1 + costly.sum(), 2, _MOST_SUGGESTED))
 
     def scores(self, most: int) -> pl.DataFrame:
         """Describe the cuts into 2 to `most` clusters."""
-        shares = self.survey.counts / self.survey.counts.sum()
+        shares = self.statistics.counts / self.statistics.counts.sum()
         centred = self.points - np.average(self.points, axis=0, weights=shares)
-        total = (shares[:, None] * (centred**2 + self.survey.spreads.astype(float) ** 2)).sum()
+        total = (shares[:, None] * (centred**2 + self.statistics.spreads.astype(float) ** 2)).sum()
         rows = []
         for k in range(2, min(most, len(shares)) + 1):
             groups = np.unique(cut(self.merges, k), return_inverse=True)[1]
             sizes = np.bincount(groups, shares)
             sums = np.array([np.bincount(groups, shares * marker) for marker in centred.T])
             between = (np.square(sums).sum(axis=0)[sizes > 0] / sizes[sizes > 0]).sum()
-            parted = np.ptp(groups[self.survey.links], axis=1) > 0
-            border = self.survey.link_shares[parted].sum(dtype=np.float64)
+            parted = np.ptp(groups[self.statistics.links], axis=1) > 0
+            border = self.statistics.link_shares[parted].sum(dtype=np.float64)
             percents = 100 * np.array([between / (total or 1.0), border, sizes.min()])
             rows.append((k, self.costs[1 - k], *percents))
         names = ["k", "separation", "percent_explained", "percent_on_borders", "percent_smallest"]

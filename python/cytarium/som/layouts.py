@@ -12,7 +12,7 @@ from cytarium._base.progress import progress
 from cytarium._base.runtime import optional
 from cytarium._engine.interface import Codebook, Nodes
 from cytarium.som.grid import Grid, grid_positions
-from cytarium.som.node_statistics import Survey, nearest, summed
+from cytarium.som.node_statistics import NodeStatistics, nearest, summed
 
 MAX_TSNE_NODES = 128 * 128
 
@@ -27,12 +27,14 @@ _PHASES = [
 _STRETCH = 2.0
 
 
-def named_layout(name: str, book: Codebook, grid: Grid, survey: Survey, seed: int) -> Floats:
+def named_layout(
+    name: str, book: Codebook, grid: Grid, statistics: NodeStatistics, seed: int
+) -> Floats:
     """Return the positions of layout `name`, scaled to span the grid's longest side."""
     if one_of("layout", name, ("tsne", "umap", "stretch", "grid")) == "grid":
         return grid_positions(grid)
     if name == "tsne":
-        positions = _tsne(book, grid, survey, seed)
+        positions = _tsne(book, grid, statistics, seed)
     elif name == "umap":
         positions = _umap(book, grid, seed)
     else:
@@ -41,19 +43,19 @@ def named_layout(name: str, book: Codebook, grid: Grid, survey: Survey, seed: in
     return np.asarray(positions * ((max(grid) - 1) / (positions.max() or 1.0)), np.float32)
 
 
-def _tsne(book: Codebook, grid: Grid, survey: Survey, seed: int) -> Floats:
+def _tsne(book: Codebook, grid: Grid, statistics: NodeStatistics, seed: int) -> Floats:
     if len(book.codes) > MAX_TSNE_NODES:
         raise ValueError(
             f"The t-SNE layout takes at most {MAX_TSNE_NODES:,} nodes (128 x 128), not "
             f'{len(book.codes):,}. Use "umap" or "stretch".'
         )
     pairs, weights = _affinities(book, _PERPLEXITY)
-    if len(survey.links):
-        shares = survey.link_shares.astype(np.float64)
-        volumes = np.bincount(survey.links.ravel(), np.repeat(shares, 2))
-        shares = shares / volumes[survey.links].prod(axis=1) ** 0.5
+    if len(statistics.links):
+        shares = statistics.link_shares.astype(np.float64)
+        volumes = np.bincount(statistics.links.ravel(), np.repeat(shares, 2))
+        shares = shares / volumes[statistics.links].prod(axis=1) ** 0.5
         pairs, weights = summed(
-            np.r_[pairs, survey.links],
+            np.r_[pairs, statistics.links],
             np.r_[(1 - _LINKS) * weights, _LINKS * shares / shares.sum()],
         )
     # Starting from the grid keeps populations roughly where the plain map shows them.

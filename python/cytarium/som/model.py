@@ -21,13 +21,13 @@ from cytarium._engine.interface import Codebook, Projection
 from cytarium.som import alignment, geometry, training
 from cytarium.som.clusters import COLUMNS, Choice, Clusters, Labels
 from cytarium.som.consensus import consensus
-from cytarium.som.coverage import SCHEMA, Coverage, Surface, study
+from cytarium.som.coverage import SCHEMA, Coverage, Surface, measure_fit
 from cytarium.som.grid import Grid, grid_positions, valid_grid
 from cytarium.som.hierarchy import Hierarchy, cut
 from cytarium.som.layouts import named_layout
 from cytarium.som.mapping import AXES, MAX_NEIGHBOURS, mapping_verb, projection
-from cytarium.som.node_statistics import Survey
-from cytarium.som.training_set import Sample
+from cytarium.som.node_statistics import NodeStatistics
+from cytarium.som.training_set import TrainingSet
 
 
 class Assignment(NamedTuple):
@@ -50,7 +50,7 @@ class Som(Model):
     marker_weights: Floats
     """The distance to a node is the length of `marker_weights * (cell - code)`."""
     _scale: Scale | None
-    _survey: Survey | None = None
+    _measured: NodeStatistics | None = None
     _surface: Surface | None = None
     _clusters: Clusters | None = None
 
@@ -109,15 +109,15 @@ class Som(Model):
         if cells == "all" and by is not None:
             raise ValueError('`cells="all"` cannot balance the groups of `by`. Choose one of them.')
         size = None if cells is None or cells == "all" else whole("cells", cells, 1)
-        sample = Sample.draw(data, names, math.prod(sides), seed=seed, size=size, by=by)
+        drawn = TrainingSet.draw(data, names, math.prod(sides), seed=seed, size=size, by=by)
         if cells == "all":
-            source = sample.every_cell(data, names, weights)
+            source = drawn.every_cell(data, names, weights)
         else:
-            source = sample.training_cells(weights)
+            source = drawn.training_cells(weights)
         schedule = training.Schedule.plan(sides, source.total, epochs, grow=cells != "all")
-        start = training.principal_start(sample, weights, sides, seed)
-        trained = training.train(start, sides, sample, source, schedule, device)
-        return cls._of(names, sides, trained, weights, sample)
+        start = training.principal_start(drawn, weights, sides, seed)
+        trained = training.train(start, sides, drawn, source, schedule, device)
+        return cls._of(names, sides, trained, weights, drawn)
 
     @classmethod
     def from_codes(
@@ -299,9 +299,9 @@ class Som(Model):
 
         A map from `from_codes` needs this for coverage, and clusters better after it.
         """
-        sample = self._draw(data, by, seed)
-        survey, surface = study(self._book, self.grid, sample, None)
-        return replace(self, _scale=sample.scale, _survey=survey, _surface=surface)
+        drawn = self._draw(data, by, seed)
+        statistics, surface = measure_fit(self._book, self.grid, drawn, None)
+        return replace(self, _scale=drawn.scale, _measured=statistics, _surface=surface)
 
     def retrain(
         self, data: Data, *, by: str | None = None, seed: int = 0, device: str = "auto"
@@ -311,9 +311,9 @@ class Som(Model):
         Clusters and their names carry over. Nodes that move to cells that the map did not cover
         form one new cluster. The arguments are those of `fit`.
         """
-        sample = self._draw(data, by, seed)
-        trained = alignment.retrained(self._book, self.grid, sample, device)
-        return self._successor(trained, sample, keep_layout=True)
+        drawn = self._draw(data, by, seed)
+        trained = alignment.retrained(self._book, self.grid, drawn, device)
+        return self._successor(trained, drawn, keep_layout=True)
 
     def pin(
         self,
@@ -330,11 +330,11 @@ class Som(Model):
         `places` maps values of the column `population` to places, as `{"T": (0, 0)}`. Clusters
         and their names carry over; the layout becomes the grid.
         """
-        sample = self._draw(data, by, seed)
+        drawn = self._draw(data, by, seed)
         pins, others = alignment.pins_of(data, self.markers, self.grid, population, places, seed)
         rest = self._unchecked._draw(others, by, seed) if count_cells(others) else None
-        trained = alignment.pinned(self._book, self.grid, sample, rest, pins, device)
-        return self._successor(trained, sample, keep_layout=False)
+        trained = alignment.pinned(self._book, self.grid, drawn, rest, pins, device)
+        return self._successor(trained, drawn, keep_layout=False)
 
     def movement(self, other: "Som", data: Frame, population: str | None = None) -> pl.DataFrame:
         """Return how far each population of `data` moves from this map to `other`.
@@ -388,15 +388,17 @@ class Som(Model):
         """Outline where the nodes inside a gate lie: closed lines, each numbered by `part`."""
         return geometry.region(gate, self.markers, self.codes, self.positions)
 
-    def _draw(self, data: Data, by: str | None, seed: int) -> Sample:
+    def _draw(self, data: Data, by: str | None, seed: int) -> TrainingSet:
         require_markers(data, self.markers)
-        sample = Sample.draw(data, self.markers, len(self.codes), seed=valid_seed(seed), by=by)
+        drawn = TrainingSet.draw(data, self.markers, len(self.codes), seed=valid_seed(seed), by=by)
         # Mapping some of the cells refuses data on another scale.
-        self.assign(sample.columns[:, :4096].T, device="cpu")
-        return sample
+        self.assign(drawn.columns[:, :4096].T, device="cpu")
+        return drawn
 
-    def _successor(self, trained: training.Trained, sample: Sample, *, keep_layout: bool) -> Self:
-        new = self._of(self.markers, self.grid, trained, self.marker_weights, sample)
+    def _successor(
+        self, trained: training.Trained, drawn: TrainingSet, *, keep_layout: bool
+    ) -> Self:
+        new = self._of(self.markers, self.grid, trained, self.marker_weights, drawn)
         descent = alignment.Descent.of(
             self._book, self.grid, self._surface, trained, drift=keep_layout
         )
@@ -412,22 +414,29 @@ class Som(Model):
         grid: Grid,
         trained: training.Trained,
         weights: Floats,
-        sample: Sample,
+        drawn: TrainingSet,
     ) -> Self:
         book = Codebook(trained.codes, weights, grid_positions(grid))
-        survey, surface = study(book, grid, sample, trained.counts)
+        statistics, surface = measure_fit(book, grid, drawn, trained.counts)
         return cls(
-            list(markers), grid, book.codes, book.positions, weights, sample.scale, survey, surface
+            list(markers),
+            grid,
+            book.codes,
+            book.positions,
+            weights,
+            drawn.scale,
+            statistics,
+            surface,
         )
 
     @cached_property
     def _unchecked(self) -> Self:
-        """The map without its check of scale, for points that are no sample of the data."""
+        """The map without its check of scale, for points that are not drawn from the data."""
         return replace(self, _scale=None)
 
     @cached_property
-    def _statistics(self) -> Survey:
-        return self._survey or Survey.guessed(self._book)
+    def _statistics(self) -> NodeStatistics:
+        return self._measured or NodeStatistics.guessed(self._book)
 
     @cached_property
     def _hierarchy(self) -> Hierarchy:
@@ -445,7 +454,7 @@ class Som(Model):
             "positions": self.positions,
             "marker_weights": self.marker_weights,
             "scale": None if self._scale is None else self._scale.state(),
-            "survey": self._survey and self._survey.state(),
+            "survey": self._measured and self._measured.state(),
             "surface": self._surface and self._surface.state(),
             "clusters": self._clusters and self._clusters.state(),
         }
@@ -460,7 +469,7 @@ class Som(Model):
             state["positions"],
             state["marker_weights"],
             state["scale"] and Scale.from_state(state["scale"], len(markers)),
-            state["survey"] and Survey.from_state(state["survey"]),
+            state["survey"] and NodeStatistics.from_state(state["survey"]),
             state["surface"] and Surface.from_state(state["surface"], len(state["codes"])),
             state["clusters"] and Clusters.from_state(state["clusters"], len(state["codes"])),
         )

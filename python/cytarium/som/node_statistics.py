@@ -45,7 +45,7 @@ def summed(
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
+class NodeStatistics:
     """Statistics of each node's cells. Lengths are in the weighted units of distances."""
 
     counts: NDArray[np.int64]
@@ -60,7 +60,7 @@ class Survey:
     def of(
         cls, book: Codebook, columns: Floats, found: tuple[Nodes, Floats], counts: NDArray[np.int64]
     ) -> Self:
-        """Survey cells (markers x cells), given their two nearest nodes and all cells' `counts`."""
+        """Measure cells (markers x cells), given their two nearest nodes and the full `counts`."""
         (pairs, distances), weights = found, book.weights.astype(np.float64)
         node = np.ascontiguousarray(pairs[:, 0])
         # A stray cell counts as no further out than a far one.
@@ -94,10 +94,10 @@ class Survey:
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        survey = cls(**state)
-        if survey.counts.shape != state["spreads"].shape[:1] or survey.links.shape != (
-            len(survey.link_shares),
+        statistics = cls(**state)
+        if statistics.counts.shape != state["spreads"].shape[:1] or statistics.links.shape != (
+            len(statistics.link_shares),
             2,
         ):
             raise ValueError("the nodes' statistics do not match")
-        return survey
+        return statistics

@@ -16,7 +16,7 @@ from cytarium._engine.choice import Job, choose_engine
 from cytarium._engine.interface import Codebook, TrainingCells
 from cytarium.som.grid import Grid, grid_positions
 from cytarium.som.node_statistics import assigned
-from cytarium.som.training_set import Sample
+from cytarium.som.training_set import TrainingSet
 
 EPOCHS = 30
 
@@ -68,10 +68,10 @@ class Schedule:
         return cls(np.r_[radii, np.full(settling, _SETTLING_RADIUS)], cells, settling)
 
 
-def principal_start(sample: Sample, weights: Floats, grid: Grid, seed: int) -> Floats:
-    """Spread the codes over the sample's leading principal components, longest side first."""
-    low, high = sample.limits().T[:, :, None]
-    cells = sample.columns[:, :1000].clip(low, high).astype(np.float64)
+def principal_start(drawn: TrainingSet, weights: Floats, grid: Grid, seed: int) -> Floats:
+    """Spread the codes over the cells' leading principal components, longest side first."""
+    low, high = drawn.limits().T[:, :, None]
+    cells = drawn.columns[:, :1000].clip(low, high).astype(np.float64)
     centre = cells.mean(axis=1)
     cells -= centre[:, None]
     rest = cells * weights[:, None]
@@ -93,7 +93,7 @@ def principal_start(sample: Sample, weights: Floats, grid: Grid, seed: int) -> F
 def train(
     start: Floats,
     grid: Grid,
-    sample: Sample,
+    drawn: TrainingSet,
     cells: TrainingCells,
     schedule: Schedule,
     device: str,
@@ -115,7 +115,7 @@ def train(
     with engine.training(cells, len(codes)) as totals_of, progress("Training", visits) as advance:
         for epoch, (radius, count) in enumerate(zip(schedule.radii, schedule.cells, strict=True)):
             if epoch == shaping:
-                _give_rare_populations_nodes(codes, grid, sample, cells.weights)
+                _give_rare_populations_nodes(codes, grid, drawn, cells.weights)
             totals = totals_of(codes, int(count))
             counts = totals[-1].astype(np.int64)
             if bias is not None:
@@ -134,12 +134,12 @@ def train(
 
 
 def _give_rare_populations_nodes(
-    codes: Floats, grid: Grid, sample: Sample, weights: Floats
+    codes: Floats, grid: Grid, drawn: TrainingSet, weights: Floats
 ) -> None:
     book = Codebook(codes, weights, grid_positions(grid))
-    fit = assigned(book, sample.columns)
+    fit = assigned(book, drawn.columns)
     _core.relocate(
-        list(sample.columns),
+        list(drawn.columns),
         nodes=fit.node,
         distances=fit.distance,
         weights=weights.tolist(),

@@ -11,7 +11,7 @@ from cytarium._base.cells import Cells, Data, Floats, pieces
 from cytarium._base.scale import Scale
 from cytarium._engine.interface import TrainingCells
 
-# The sample is every cell up to a floor, then a share of them, up to a ceiling in values (24 MB).
+# The set is every cell up to a floor, then a share of them, up to a ceiling in values (24 MB).
 _FLOOR_CELLS = 100_000
 _SHARE = 0.1
 _CEILING_VALUES = 6_000_000
@@ -28,8 +28,8 @@ def default_size(total: int, markers: int, nodes: int) -> int:
 
 
 @dataclass(frozen=True)
-class Sample:
-    """Cells in random order, so that any number of leading ones is a sample too."""
+class TrainingSet:
+    """Cells in random order, so that any number of leading ones is a random draw too."""
 
     columns: Floats
     """One row per marker."""
@@ -81,13 +81,13 @@ class Sample:
             return np.column_stack([low - margin, high + margin]).astype(np.float32)
 
     def training_cells(self, weights: Floats) -> TrainingCells:
-        """Offer the sample to an engine."""
+        """Offer these cells to an engine."""
         return TrainingCells(
             len(self), lambda count: iter([list(self.columns[:, :count])]), weights, self.limits()
         )
 
     def every_cell(self, data: Data, markers: Sequence[str], weights: Floats) -> TrainingCells:
-        """Offer all of `data`, which the sample was drawn from, batch by batch."""
+        """Offer all of `data`, which these cells were drawn from, batch by batch."""
 
         def batches(_: int) -> Iterator[list[Floats]]:
             for piece in pieces(data, markers):

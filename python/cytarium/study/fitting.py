@@ -11,15 +11,15 @@ import polars as pl
 
 from cytarium._base import sampling
 from cytarium._base.checks import listing
-from cytarium.io import Cohort, Member
+from cytarium.io import Cohort, CohortFile
 from cytarium.mondrian.joining import cluster_types
 from cytarium.mondrian.model import Mondrian
 from cytarium.som.model import Som
 from cytarium.som.training_set import default_size
 from cytarium.study.jobs import spread
 from cytarium.study.model import Study
-from cytarium.study.preprocessing import Intake, blaming
-from cytarium.study.settings import Recipe
+from cytarium.study.preprocessing import Preprocessing, naming_files
+from cytarium.study.settings import FitSettings
 
 # The cells drawn for fitting: this many, in at most this many values (128 MB), and at least so
 # many from each sample.
@@ -38,7 +38,7 @@ class Drawn:
     def of(
         cls,
         cohort: Cohort,
-        intake: Intake,
+        preprocessing: Preprocessing,
         markers: Sequence[str],
         seed: int,
         executor: Executor | None,
@@ -48,23 +48,25 @@ class Drawn:
         each = max(budget // len(cohort.samples), _CELLS_PER_SAMPLE)
         quota = budget if cohort.events <= budget else each
         files = [file for file in cohort.files if file.events]
-        jobs = [partial(_draw, file, intake, markers, quota, seed) for file in files]
+        jobs = [partial(_draw, file, preprocessing, markers, quota, seed) for file in files]
         drawn = spread("Sampling files", jobs, [file.events for file in files], executor)
         if not (total := sum(count for _, count in drawn)):
-            kept = f" that meet {listing(intake.conditions)}" * bool(intake.conditions)
+            kept = f" that meet {listing(preprocessing.conditions)}" * bool(
+                preprocessing.conditions
+            )
             units = " Conditions are on values before their transform." * bool(kept)
             raise ValueError(f"The files hold no events{kept}.{units}")
         return cls(pl.concat(cells for cells, count in drawn if count), total)
 
 
 def _draw(
-    file: Member, intake: Intake, markers: Sequence[str], quota: int, seed: int
+    file: CohortFile, preprocessing: Preprocessing, markers: Sequence[str], quota: int, seed: int
 ) -> tuple[pl.DataFrame, int]:
-    checked = list(dict.fromkeys([*markers, *intake.markers]))
-    with blaming([file]):
-        cells = intake.cells(file.scan())
+    checked = list(dict.fromkeys([*markers, *preprocessing.markers]))
+    with naming_files([file]):
+        cells = preprocessing.cells(file.scan())
         if len(file.samples) == 1:
-            total = sampling.count_cells(cells) if intake.conditions else file.events
+            total = sampling.count_cells(cells) if preprocessing.conditions else file.events
             rows = sampling.choose(total, quota, seed)
             values = sampling.take_columns(cells, checked, rows)
             names = pl.Series(list(file.samples)).new_from_index(0, len(rows))
@@ -77,19 +79,19 @@ def _draw(
     return pl.DataFrame([*columns, names.alias("sample")]), total
 
 
-def fit(drawn: Drawn, intake: Intake, recipe: Recipe, device: str) -> Study:
+def fit(drawn: Drawn, preprocessing: Preprocessing, settings: FitSettings, device: str) -> Study:
     """Train on equal numbers per sample. With a table, clusters are named by their types."""
-    cells, lineage, seed = drawn.cells, intake.panel.lineage, recipe.seed
+    cells, lineage, seed = drawn.cells, preprocessing.panel.lineage, settings.seed
     by = "sample" if cells["sample"].n_unique() > 1 else None
-    size = default_size(drawn.total, len(lineage), math.prod(recipe.grid))
-    som = Som.fit(cells, lineage, grid=recipe.grid, seed=seed, device=device, by=by, cells=size)
-    som = som.metacluster(recipe.clusters or som.suggest_k())
-    if recipe.layout != "grid":
-        som = som.with_layout(recipe.layout, seed=seed)
-    study = Study(intake.panel, som, None, tuple(intake.conditions))
-    if recipe.table is None:
+    size = default_size(drawn.total, len(lineage), math.prod(settings.grid))
+    som = Som.fit(cells, lineage, grid=settings.grid, seed=seed, device=device, by=by, cells=size)
+    som = som.metacluster(settings.clusters or som.suggest_k())
+    if settings.layout != "grid":
+        som = som.with_layout(settings.layout, seed=seed)
+    study = Study(preprocessing.panel, som, None, tuple(preprocessing.conditions))
+    if settings.table is None:
         return study
-    gates = Mondrian.fit(cells, recipe.table, seed=seed, by=by)
+    gates = Mondrian.fit(cells, settings.table, seed=seed, by=by)
     some = cells[sampling.choose(len(cells), size, seed)]
     types = cluster_types(gates.predict(som.assign(some, device=device)))
     names = {number: f"{name} ({number})" for number, name in types["cluster", "name"].rows()}

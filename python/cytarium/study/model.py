@@ -18,7 +18,7 @@ from cytarium.io.paths import Paths
 from cytarium.mondrian.model import Mondrian
 from cytarium.som.model import Som
 from cytarium.study.folder import MODEL, signature
-from cytarium.study.preprocessing import Intake, open_files
+from cytarium.study.preprocessing import Preprocessing, open_files
 
 _MAP_COLUMNS = (
     *("embed_x", "embed_y", "embed_z", "node", "node_distance"),
@@ -85,7 +85,7 @@ class Study(Model):
         """Return the cells of other files, filtered, transformed, embedded and gated, lazily."""
         cohort, _ = open_files(paths, samples, self.panel, self.keep)
         warn(cohort.notes)
-        cells = self.intake(cohort).cells(cohort.scan())
+        cells = self.preprocessing(cohort).cells(cohort.scan())
         return self.adapted(cohort, cells).label(cells, device=device)
 
     def label(self, cells: pl.LazyFrame, *, device: str = "auto") -> pl.LazyFrame:
@@ -96,12 +96,12 @@ class Study(Model):
         # `predict` would first run the whole query to look for new samples.
         return embedded.with_columns(self.gates.expr().alias("cell_type")).unnest("cell_type")
 
-    def intake(self, cohort: Cohort) -> Intake:
+    def preprocessing(self, cohort: Cohort) -> Preprocessing:
         """Return the filters and transforms, bound to the columns of `cohort`."""
         owned = result_columns(gated=self.gates is not None)
-        return Intake.of(cohort, self.panel, self.keep, owned)
+        return Preprocessing.of(cohort, self.panel, self.keep, owned)
 
-    def strangers(self, cohort: Cohort) -> list[str]:
+    def new_samples(self, cohort: Cohort) -> list[str]:
         """Return the samples that need cuts of their own: new ones, and namesakes of old ones."""
         if not self.gates or self.gates.by != "sample":
             return []
@@ -110,10 +110,10 @@ class Study(Model):
         return [n for n, mark in origins if n not in known or self.origins.get(n, mark) != mark]
 
     def adapted(self, cohort: Cohort, cells: Frame) -> Self:
-        """Return a study with cuts for the `strangers` among `cells`, which are the cohort's."""
-        if not self.gates or not (strangers := self.strangers(cohort)):
+        """Return a study with cuts for the `new_samples` among `cells`, which are the cohort's."""
+        if not self.gates or not (new_samples := self.new_samples(cohort)):
             return self
-        if not count_cells(theirs := cells.filter(pl.col("sample").is_in(strangers))):
+        if not count_cells(theirs := cells.filter(pl.col("sample").is_in(new_samples))):
             return self
         gates = self.gates.adapt(theirs, again=True)
         return replace(self, gates=gates, origins={**self.origins, **origins_of(cohort)})

@@ -9,12 +9,12 @@ from pathlib import Path
 import polars as pl
 
 from cytarium._base.runtime import release_memory
-from cytarium.io import Cohort, Member
+from cytarium.io import Cohort, CohortFile
 from cytarium.quality import count_uncovered
 from cytarium.stats import medians
 from cytarium.study.folder import digest
 from cytarium.study.model import Study
-from cytarium.study.preprocessing import Intake, blaming
+from cytarium.study.preprocessing import Preprocessing, naming_files
 
 # A part with no more values than this (128 MB) is summarised in memory, not read back.
 _HELD_VALUES = 1 << 25
@@ -23,7 +23,7 @@ _LARGE_EVENTS = 200_000
 _ROW_GROUP_VALUES = 1 << 21
 
 
-def stamp(file: Member) -> str:
+def stamp(file: CohortFile) -> str:
     """Return a name that changes with the file, with how it is read, and with its sheet row."""
     status, matrix = file.path.stat(), file.source.spillover
     read = file.name, file.columns, file.schema, file.samples, matrix and matrix.state()
@@ -34,7 +34,7 @@ def stamp(file: Member) -> str:
 class Part:
     """Files that share no sample with any others: as a rule, one file."""
 
-    files: tuple[Member, ...]
+    files: tuple[CohortFile, ...]
     places: tuple[int, ...]
     """Where each file comes in the cohort."""
     path: Path
@@ -44,7 +44,7 @@ class Part:
     def events(self) -> int:
         return sum(file.events for file in self.files)
 
-    def make(self, study: Study, intake: Intake, device: str) -> None:
+    def make(self, study: Study, preprocessing: Preprocessing, device: str) -> None:
         """Write the labelled cells and their samples' tables."""
         if not self.path.parent.is_dir():
             raise OSError(
@@ -54,11 +54,13 @@ class Part:
         draft = self.path.with_name(f".{self.path.name}.{os.urandom(4).hex()}.partial")
         draft.mkdir()
         try:
-            with blaming(self.files):
-                cells = self._label(study, intake, device, draft)
-                tables = _summarise(cells, study, intake.markers)
-                if intake.conditions:
-                    tables["removed"] = intake.removed(pl.concat(f.scan() for f in self.files))
+            with naming_files(self.files):
+                cells = self._label(study, preprocessing, device, draft)
+                tables = _summarise(cells, study, preprocessing.markers)
+                if preprocessing.conditions:
+                    tables["removed"] = preprocessing.removed(
+                        pl.concat(f.scan() for f in self.files)
+                    )
             for name, table in tables.items():
                 table.write_ipc(draft / f"{name}.arrow")
             # A cluster may give one job to two workers, if it takes the first for dead.
@@ -70,10 +72,12 @@ class Part:
                 release_memory()
 
     def _label(
-        self, study: Study, intake: Intake, device: str, draft: Path
+        self, study: Study, preprocessing: Preprocessing, device: str, draft: Path
     ) -> pl.DataFrame | pl.LazyFrame:
         paths = [draft / f"{index}.parquet" for index in range(len(self.files))]
-        labelled = [study.label(intake.cells(file.scan()), device=device) for file in self.files]
+        labelled = [
+            study.label(preprocessing.cells(file.scan()), device=device) for file in self.files
+        ]
         held = self.events * len(self.files[0].schema) <= _HELD_VALUES
         frames = [cells.collect() if held else cells for cells in labelled]
         for cells, path in zip(frames, paths, strict=True):

@@ -29,11 +29,11 @@ from cytarium.study.folder import CELLS, GATING_ML, MODEL, PANEL, Folder, digest
 from cytarium.study.jobs import spread
 from cytarium.study.log import Log, describe_choices, describe_removed, plural, unsplit_samples
 from cytarium.study.model import Study, origins_of, result_columns
-from cytarium.study.preprocessing import Intake, open_files, quick_panel, without_design
-from cytarium.study.report.contents import Subject, even_draw, for_drawing
-from cytarium.study.report.writer import Studio
+from cytarium.study.preprocessing import Preprocessing, open_files, quick_panel, without_design
+from cytarium.study.report.contents import Contents, even_draw, for_drawing
+from cytarium.study.report.writer import ReportWriter
 from cytarium.study.results import Results
-from cytarium.study.settings import Comparison, Recipe, describe_samples
+from cytarium.study.settings import Comparison, FitSettings, describe_samples
 from cytarium.study.tables import review_gates, tabulate
 
 # An input column with one of these names, and no more than so many values, holds cell labels.
@@ -112,14 +112,16 @@ def run(
         if panel is None:
             used = without_design(used, [group, pair, block])
         used = quick_panel(used, cohort, markers, cofactor)
-        intake = Intake.of(cohort, used, keep, result_columns(gated=table is not None))
-        recipe = Recipe.checked(grid, clusters, layout, seed, table, cohort, intake)
-        job = _Run.checked(cohort, intake, design, color, device, executor, folder, told)
-        with folder.working(), Studio() as studio:
-            study, saved = job.fit(recipe)
-            fitted = {"grid": recipe.grid, "clusters": clusters, "layout": layout, "seed": seed}
+        preprocessing = Preprocessing.of(
+            cohort, used, keep, result_columns(gated=table is not None)
+        )
+        fitting = FitSettings.checked(grid, clusters, layout, seed, table, cohort, preprocessing)
+        job = _Run.checked(cohort, preprocessing, design, color, device, executor, folder, told)
+        with folder.working(), ReportWriter() as writer:
+            study, saved = job.fit(fitting)
+            fitted = {"grid": fitting.grid, "clusters": clusters, "layout": layout, "seed": seed}
             settings = {**reading, **fitted, **design, "color": color, "device": device, "out": out}
-            return job.finish(study, command_line("run", [paths], settings), studio, saved)
+            return job.finish(study, command_line("run", [paths], settings), writer, saved)
 
 
 def apply(
@@ -152,12 +154,12 @@ def apply(
     told = Log(log)
     with told.noting_warnings():
         cohort, _ = open_files(paths, samples, study.panel, study.keep)
-        intake = study.intake(cohort)
-        job = _Run.checked(cohort, intake, design, color, device, executor, folder, told)
-        with folder.working(), Studio() as studio:
+        preprocessing = study.preprocessing(cohort)
+        job = _Run.checked(cohort, preprocessing, design, color, device, executor, folder, told)
+        with folder.working(), ReportWriter() as writer:
             settings = {"samples": samples, **design, "color": color, "device": device, "out": out}
             command = command_line("apply", [model, paths], settings)
-            return job.finish(job.adapt(study), command, studio, [])
+            return job.finish(job.adapt(study), command, writer, [])
 
 
 def _listed(given: Any) -> Any:
@@ -170,7 +172,7 @@ class _Run:
     """Files and settings that have been checked, and the steps that follow."""
 
     cohort: Cohort
-    intake: Intake
+    preprocessing: Preprocessing
     samples: pl.DataFrame
     comparison: Comparison | None
     color: str | None
@@ -183,7 +185,7 @@ class _Run:
     def checked(
         cls,
         cohort: Cohort,
-        intake: Intake,
+        preprocessing: Preprocessing,
         design: dict[str, Any],
         color: str | None,
         device: str,
@@ -195,48 +197,50 @@ class _Run:
         if executor is not None and not hasattr(executor, "submit"):
             raise ValueError(f"`executor` must be a concurrent.futures.Executor, not {executor!r}.")
         choose_engine(device, Job(1, 1, 1))
-        comparison = Comparison.named(cohort, intake, **design)
-        samples = describe_samples(cohort, intake, comparison)
+        comparison = Comparison.named(cohort, preprocessing, **design)
+        samples = describe_samples(cohort, preprocessing, comparison)
         comparison = comparison and comparison.checked(samples)
         if color is not None:
-            added = [name for name in intake.owned if name not in ("embed_z", "cluster_name")]
-            known = [*intake.cells(cohort.scan()).collect_schema(), *added]
+            added = [
+                name for name in preprocessing.owned if name not in ("embed_z", "cluster_name")
+            ]
+            known = [*preprocessing.cells(cohort.scan()).collect_schema(), *added]
             color = match_names([color], known, "`color`")[color]
         files, named = plural(len(cohort.files), "file"), plural(len(cohort.samples), "sample")
         log.say(f"Reading {plural(cohort.events, 'event')} of {named} from {files}.")
-        log.choose(describe_choices(cohort, intake.panel))
+        log.choose(describe_choices(cohort, preprocessing.panel))
         for note in (*cohort.notes, *unsplit_samples(cohort)):
             log.note(note)
-        for old, new in intake.renamed.items():
+        for old, new in preprocessing.renamed.items():
             log.note(f"The results have a column {old!r}, so the input's is now {new!r}")
-        return cls(cohort, intake, samples, comparison, color, device, executor, folder, log)
+        return cls(cohort, preprocessing, samples, comparison, color, device, executor, folder, log)
 
-    def fit(self, recipe: Recipe) -> tuple[Study, list[Path]]:
+    def fit(self, fitting: FitSettings) -> tuple[Study, list[Path]]:
         """Return the fitted study, or a stopped run's if nothing has changed, and its files."""
-        reading = self.intake.panel.state(), *self.intake.conditions
+        reading = self.preprocessing.panel.state(), *self.preprocessing.conditions
         stamps = map(part_files.stamp, self.cohort.files)
-        key = digest(__version__, self.device, recipe.state(), reading, *stamps)
+        key = digest(__version__, self.device, fitting.state(), reading, *stamps)
         model, notes = saved = [self.folder.saved / f"{key}.{kind}" for kind in ("npz", "json")]
         if model.exists():
             self.log.say("Resuming with the model of the stopped run.")
             for note in json.loads(notes.read_bytes()):
                 self.log.note(note)
             return Study.load(model), saved
-        drawn = self._draw(distinct(self.intake.panel.lineage, recipe.gated), recipe.seed)
-        self.log.say(f"Fitting the map{' and the gates' * bool(recipe.gated)}.")
-        earlier, study = len(self.log.notes), fit(drawn, self.intake, recipe, self.device)
+        drawn = self._draw(distinct(self.preprocessing.panel.lineage, fitting.gated), fitting.seed)
+        self.log.say(f"Fitting the map{' and the gates' * bool(fitting.gated)}.")
+        earlier, study = len(self.log.notes), fit(drawn, self.preprocessing, fitting, self.device)
         notes.write_text(json.dumps(self.log.notes[earlier:]))
         replace(study, origins=origins_of(self.cohort)).save(model)
         return Study.load(model), saved
 
     def adapt(self, study: Study) -> Study:
-        if not study.gates or not study.strangers(self.cohort):
+        if not study.gates or not study.new_samples(self.cohort):
             return study
         self.log.say("Adapting the gates to the new samples.")
         return study.adapted(self.cohort, self._draw(study.gates.markers, 0).cells)
 
     def _draw(self, markers: Sequence[str], seed: int) -> Drawn:
-        drawn = Drawn.of(self.cohort, self.intake, markers, seed, self.executor)
+        drawn = Drawn.of(self.cohort, self.preprocessing, markers, seed, self.executor)
         self._require_design(drawn.cells["sample"].unique())
         return drawn
 
@@ -248,14 +252,16 @@ class _Run:
             if self.comparison:
                 self.comparison.checked(self.samples.filter(has_cells))
 
-    def finish(self, study: Study, command: str, studio: Studio, saved: list[Path]) -> Results:
+    def finish(
+        self, study: Study, command: str, writer: ReportWriter, saved: list[Path]
+    ) -> Results:
         """Label every cell, then write the tables, the pictures and the report."""
         staged, log = self.folder.staged, self.log
         self._write_models(study)
         release_memory()
         parts = self._label(study, saved)
         counts = part_files.gather(parts, "counts")
-        if self.intake.conditions:
+        if self.preprocessing.conditions:
             for line in describe_removed(part_files.gather(parts, "removed")):
                 log.say(line)
         if counts.is_empty():
@@ -263,13 +269,13 @@ class _Run:
         self._require_design(counts["sample"].unique())
 
         log.say("Writing the cells, the tables and the report.")
-        subject = self._subject(study, parts, int(counts["count"].sum()))
+        contents = self._contents(study, parts, int(counts["count"].sum()))
         release_memory()
-        studio.write(subject, staged, command, log)
-        for name, table in subject.tables.items():
+        writer.write(contents, staged, command, log)
+        for name, table in contents.tables.items():
             write_table(table, staged / f"{name}.csv")
         self.folder.publish({"command": command, "notes": log.notes}, log.note)
-        return Results(self.folder.path, study, subject.tables)
+        return Results(self.folder.path, study, contents.tables)
 
     def _write_models(self, study: Study) -> None:
         staged = self.folder.staged
@@ -299,20 +305,22 @@ class _Run:
         sides = " x ".join(map(str, study.som.grid))
         count = pl.Series(study.som.clusters).n_unique()
         self.log.say(f"Placing every cell on a {sides} map with {plural(count, 'cluster')}.")
-        jobs = [partial(part.make, study, self.intake, self.device) for part in left]
+        jobs = [partial(part.make, study, self.preprocessing, self.device) for part in left]
         spread("Labelling cells", jobs, [part.events for part in left], self.executor)
         return parts
 
-    def _subject(self, study: Study, parts: list[part_files.Part], total: int) -> Subject:
+    def _contents(self, study: Study, parts: list[part_files.Part], total: int) -> Contents:
         """Merge the parts' cells and tables."""
         part_files.merge(parts, path := self.folder.staged / CELLS)
         cells, gates = part_files.scan([path]), study.gates
-        own = [self.intake.renamed.get(name, name) for name in self.cohort.files[0].columns]
+        own = [self.preprocessing.renamed.get(name, name) for name in self.cohort.files[0].columns]
         labels = [n for n in own if n.casefold().removeprefix("input_") in _LABEL_COLUMNS]
         cells = for_drawing(cells, labels, self.color)
         design = self.comparison.columns if self.comparison else []
-        wanted = distinct(self.intake.markers, gates.markers if gates else [], labels, design)
-        shown = even_draw(cells, total, {*wanted, *self.intake.owned, "sample"})
+        wanted = distinct(
+            self.preprocessing.markers, gates.markers if gates else [], labels, design
+        )
+        shown = even_draw(cells, total, {*wanted, *self.preprocessing.owned, "sample"})
         whole = shown if len(shown) == total else cells
         tables = tabulate(study, parts, whole, self.samples, self.comparison)
         if gates:
@@ -320,4 +328,4 @@ class _Run:
             tables["export_agreement"] = self._export(study, gates, shown)
         label = next((name for name in labels if 1 < shown[name].n_unique() <= _MOST_LABELS), None)
         color = self.color or ("cell_type" if gates else label or "cluster")
-        return Subject(study, cells, shown, total, tables, self.comparison, label, color)
+        return Contents(study, cells, shown, total, tables, self.comparison, label, color)

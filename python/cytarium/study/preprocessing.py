@@ -11,7 +11,7 @@ import polars as pl
 
 from cytarium._base.names import fold, match_names, unused
 from cytarium._base.spreadsheets import TableLike
-from cytarium.io import Cohort, Member, Panel, condition, open_cohort
+from cytarium.io import Cohort, CohortFile, Panel, condition, open_cohort
 from cytarium.io.fcs.events import AT_LIMIT
 from cytarium.io.panel.infer import complete_panel
 from cytarium.io.panel.model import Entry
@@ -81,7 +81,7 @@ def quick_panel(
 
 
 @contextmanager
-def blaming(files: Sequence[Member]) -> Iterator[None]:
+def naming_files(files: Sequence[CohortFile]) -> Iterator[None]:
     """Put the name of the file into an error about its cells."""
     try:
         yield
@@ -95,7 +95,7 @@ def blaming(files: Sequence[Member]) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Intake:
+class Preprocessing:
     """A panel and conditions, bound to one cohort's columns."""
 
     panel: Panel

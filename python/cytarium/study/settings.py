@@ -17,7 +17,7 @@ from cytarium.mondrian.table import read_marker_table
 from cytarium.som.grid import valid_grid
 from cytarium.som.layouts import MAX_TSNE_NODES
 from cytarium.stats import abundance, compare
-from cytarium.study.preprocessing import Intake
+from cytarium.study.preprocessing import Preprocessing
 
 LAYOUTS = ("grid", "stretch", "tsne", "umap")
 # The columns of the tables of results, beside which the markers and the design's columns go.
@@ -29,7 +29,7 @@ TABLE_COLUMNS = (
 
 
 @dataclass(frozen=True)
-class Recipe:
+class FitSettings:
     """How the map and the gates are fitted."""
 
     grid: tuple[int, ...]
@@ -48,7 +48,7 @@ class Recipe:
         seed: int,
         table: TableLike | None,
         cohort: Cohort,
-        intake: Intake,
+        preprocessing: Preprocessing,
     ) -> Self:
         sides = valid_grid(grid)
         if clusters is not None and whole("clusters", clusters, 1) > math.prod(sides):
@@ -60,14 +60,18 @@ class Recipe:
             optional("umap", "umap")
         if layout == "tsne" and math.prod(sides) > MAX_TSNE_NODES:
             raise ValueError(f"The t-SNE layout takes at most {MAX_TSNE_NODES:,} nodes.")
-        if not intake.panel.lineage:
+        if not preprocessing.panel.lineage:
             raise ValueError("The panel has no marker of class lineage, so there is none to map.")
-        if taken := [name for name in intake.markers if name in (*TABLE_COLUMNS, *intake.renamed)]:
+        if taken := [
+            name
+            for name in preprocessing.markers
+            if name in (*TABLE_COLUMNS, *preprocessing.renamed)
+        ]:
             raise ValueError(
                 f"The results have columns named {listing(taken)}, so no marker can be. Give a "
                 "panel that renames or leaves out those channels."
             )
-        signs = None if table is None else _marker_table(table, cohort, intake)
+        signs = None if table is None else _marker_table(table, cohort, preprocessing)
         return cls(sides, clusters, layout, valid_seed(seed), signs)
 
     def state(self) -> dict[str, Any]:
@@ -80,10 +84,10 @@ class Recipe:
         return [] if self.table is None else self.table.columns[1:]
 
 
-def _marker_table(table: TableLike, cohort: Cohort, intake: Intake) -> pl.DataFrame:
+def _marker_table(table: TableLike, cohort: Cohort, preprocessing: Preprocessing) -> pl.DataFrame:
     read = read_marker_table(table, [n for n, kind in cohort.schema.items() if kind.is_numeric()])
-    listed = {entry.marker for entry in intake.panel.entries}
-    ready = {*intake.markers, *intake.panel.transforms}
+    listed = {entry.marker for entry in preprocessing.panel.entries}
+    ready = {*preprocessing.markers, *preprocessing.panel.transforms}
     if raw := [name for name in read.markers if name not in ready]:
         problem = "gives class none and no transform" if listed >= {*raw} else "does not list"
         raise ValueError(
@@ -106,7 +110,7 @@ class Comparison:
     def named(
         cls,
         cohort: Cohort,
-        intake: Intake,
+        preprocessing: Preprocessing,
         group: str | None,
         levels: Sequence[Any] | None,
         pair: str | None,
@@ -115,10 +119,10 @@ class Comparison:
         """Find the columns among the cohort's. There is no comparison without a `group`."""
         given = {"group": group, "levels": levels, "pair": pair, "block": block}
         if group is None:
-            if orphans := [name for name, value in given.items() if value is not None]:
-                raise ValueError(f"`{orphans[0]}` needs `group`: the column to compare samples by.")
+            if alone := [name for name, value in given.items() if value is not None]:
+                raise ValueError(f"`{alone[0]}` needs `group`: the column to compare samples by.")
             return None
-        known = [name for name in cohort.schema if name not in intake.markers]
+        known = [name for name in cohort.schema if name not in preprocessing.markers]
 
         def column(role: str, name: str) -> str:
             if len(found := candidates(name, known)) != 1:
@@ -128,7 +132,7 @@ class Comparison:
                     + (f"Choose from {listing(described)}." if described else "")
                     + "Give a sample sheet that has it, as `samples`." * (not described)
                 )
-            if found[0] in (*TABLE_COLUMNS, *intake.renamed):
+            if found[0] in (*TABLE_COLUMNS, *preprocessing.renamed):
                 raise ValueError(f"The results have their own column {name!r}. Rename yours.")
             return found[0]
 
@@ -150,7 +154,9 @@ class Comparison:
         return replace(self, levels=tests.select("baseline", "compared").row(0))
 
 
-def describe_samples(cohort: Cohort, intake: Intake, comparison: Comparison | None) -> pl.DataFrame:
+def describe_samples(
+    cohort: Cohort, preprocessing: Preprocessing, comparison: Comparison | None
+) -> pl.DataFrame:
     """Return a row for each sample: the sheet's columns, and any of the design's that files hold.
 
     Samples that a condition on these columns excludes, such as "batch != A", are left out.
@@ -162,10 +168,10 @@ def describe_samples(cohort: Cohort, intake: Intake, comparison: Comparison | No
         cells = cohort.scan().select("sample", pl.selectors.by_name(inside), cluster=0)
         found = abundance(cells, "cluster", keep=inside).drop("cluster", "count", "percent")
         samples = samples.join(found, "sample", maintain_order="left")
-    for test in intake.conditions.values():
+    for test in preprocessing.conditions.values():
         with suppress(pl.exceptions.ColumnNotFoundError):
             samples = samples.filter(test)
     if samples.is_empty():
-        raise ValueError(f"No sample meets {listing(intake.conditions)}. Check `keep`.")
-    own = [name for name in samples.columns if name in (*TABLE_COLUMNS, *intake.markers)]
+        raise ValueError(f"No sample meets {listing(preprocessing.conditions)}. Check `keep`.")
+    own = [name for name in samples.columns if name in (*TABLE_COLUMNS, *preprocessing.markers)]
     return samples.rename({name: f"input_{name}" for name in own})

@@ -104,7 +104,7 @@ def _quality(
 
 
 def review_gates(gates: Mondrian, cells: pl.DataFrame, cohort: Cohort) -> Tables:
-    """Return the cuts, and what a sample of `cells` says about the table."""
+    """Return the cuts, and what a draw of `cells` says about the table."""
     tables = {
         "cuts": gates.cuts,
         "table_advice": _advice(gates, cells),

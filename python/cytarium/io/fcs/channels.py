@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from cytarium._base.checks import listing
 from cytarium._base.text import read_number
 from cytarium.io.errors import FcsError
-from cytarium.io.fcs.keywords import Text
+from cytarium.io.fcs.keywords import TextSegment
 from cytarium.io.source import column_names
 
 MAX_CHANNELS = 20_000
@@ -47,7 +47,7 @@ class Channel:
         return self.factor * (10**self.decades if self.decades else self.range)
 
 
-def read_channels(text: Text, notes: list[str]) -> tuple[Channel, ...]:
+def read_channels(text: TextSegment, notes: list[str]) -> tuple[Channel, ...]:
     """Describe each channel, in file order."""
     count = text.integer("$PAR")
     if not 1 <= count <= MAX_CHANNELS:
@@ -62,7 +62,7 @@ def read_channels(text: Text, notes: list[str]) -> tuple[Channel, ...]:
 
 
 def _channel(
-    text: Text, number: int, name: str, marker: str, column: str, notes: list[str]
+    text: TextSegment, number: int, name: str, marker: str, column: str, notes: list[str]
 ) -> Channel:
     keywords, key = text.keywords, f"$P{number}"
     datatype = (keywords.get(f"{key}DATATYPE") or keywords.get("$DATATYPE", "")).upper()

@@ -13,7 +13,7 @@ from cytarium._base.checks import whole
 from cytarium._base.files import PathLike
 from cytarium.io.errors import FcsError
 from cytarium.io.fcs.channels import Channel, read_channels
-from cytarium.io.fcs.keywords import Text, read_text
+from cytarium.io.fcs.keywords import TextSegment, read_text
 from cytarium.io.fcs.layout import Layout, read_layout
 from cytarium.transforms import Spillover
 
@@ -95,7 +95,7 @@ def naming(path: PathLike) -> Iterator[None]:
         raise FcsError(f"Cannot read {path}: {error}. Copy or export the file again.") from None
 
 
-def _find(file: BinaryIO, size: int, dataset: int) -> tuple[Text | None, int, list[str]]:
+def _find(file: BinaryIO, size: int, dataset: int) -> tuple[TextSegment | None, int, list[str]]:
     """Walk the chain of data sets; return the wanted one, their number and its notes."""
     wanted, notes, base = None, list[str](), 0
     for index in range(MAX_DATASETS):

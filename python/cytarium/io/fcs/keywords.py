@@ -15,7 +15,7 @@ _KNOWN_START = rb"\$|(?i:SPILL|CREATOR|TRANSFORMATION|FLOWCORE)"
 
 
 @dataclass(frozen=True)
-class Text:
+class TextSegment:
     """One data set's keywords. Offsets count from `base`, and include their last byte."""
 
     version: str
@@ -39,7 +39,7 @@ class Text:
         return int(digits[1])
 
 
-def read_text(file: BinaryIO, base: int, size: int, notes: list[str]) -> Text:
+def read_text(file: BinaryIO, base: int, size: int, notes: list[str]) -> TextSegment:
     """Read the data set that starts at byte `base` of a file of `size` bytes."""
     file.seek(min(base, size))
     header = file.read(HEADER_BYTES)
@@ -64,7 +64,7 @@ def read_text(file: BinaryIO, base: int, size: int, notes: list[str]) -> Text:
     if lends and data_first == last:
         segment = segment[:-1]
     keywords = _keywords(segment, version, notes)
-    text = Text(version, base, (first, last), (data_first, data_last), keywords, lends)
+    text = TextSegment(version, base, (first, last), (data_first, data_last), keywords, lends)
 
     extra = [keywords.get(key, "") for key in ("$BEGINSTEXT", "$ENDSTEXT")]
     if all(re.fullmatch("[0-9]{1,30}", offset) for offset in extra):

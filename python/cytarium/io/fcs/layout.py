@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 from cytarium.io.errors import FcsError
 from cytarium.io.fcs.channels import Channel
-from cytarium.io.fcs.keywords import Text
+from cytarium.io.fcs.keywords import TextSegment
 
 Span = tuple[int, int]
 
@@ -37,7 +37,7 @@ class Layout:
 
 
 def read_layout(
-    file: BinaryIO, size: int, text: Text, channels: Sequence[Channel], notes: list[str]
+    file: BinaryIO, size: int, text: TextSegment, channels: Sequence[Channel], notes: list[str]
 ) -> Layout:
     """Settle where the events are, or raise rather than risk shifted values."""
     if (mode := text.keywords.get("$MODE", "L").upper()) != "L":
@@ -92,7 +92,7 @@ def read_layout(
     return Layout(text.base + first, need, events, widths, order)
 
 
-def _choose(spans: list[Span], need: int, text: Text, size: int, notes: list[str]) -> Span:
+def _choose(spans: list[Span], need: int, text: TextSegment, size: int, notes: list[str]) -> Span:
     """Pick between the offsets in HEADER and those in TEXT."""
     if len(spans) == 1:
         return spans[0]
@@ -115,7 +115,9 @@ def _choose(spans: list[Span], need: int, text: Text, size: int, notes: list[str
     )
 
 
-def _byte_order(text: Text, channels: Sequence[Channel], widths: Sequence[int]) -> tuple[int, ...]:
+def _byte_order(
+    text: TextSegment, channels: Sequence[Channel], widths: Sequence[int]
+) -> tuple[int, ...]:
     if all(channel.datatype == "A" for channel in channels):
         return (1,)
     stated = text.keywords.get("$BYTEORD", "")

@@ -12,7 +12,7 @@ import numpy as np
 from cytarium._base.cells import Floats
 from cytarium._base.checks import listing
 from cytarium._base.names import METAL, fold, without_metal
-from cytarium.io.cohort import Cohort, Member
+from cytarium.io.cohort import Cohort, CohortFile
 from cytarium.io.fcs.events import FcsFile
 from cytarium.io.panel.model import Entry, Panel
 from cytarium.io.processed import are_small, looks_transformed
@@ -207,7 +207,7 @@ def _second_measures(columns: dict[str, Column]) -> dict[str, str]:
     return reasons
 
 
-def _technology(file: Member, values: Floats) -> tuple[Technology, str]:
+def _technology(file: CohortFile, values: Floats) -> tuple[Technology, str]:
     keywords, columns = file.source.keywords, file.source.columns
     instrument = f"{keywords.get('$CYT', '')} {keywords.get('CREATOR', '')}"
     if _MASS.search(instrument):
@@ -227,7 +227,9 @@ def _technology(file: Member, values: Floats) -> tuple[Technology, str]:
     return "conventional", "fluorescence, by the spread of its values"
 
 
-def _is_transformed(file: Member, values: Floats, markers: Sequence[str], *, mass: bool) -> bool:
+def _is_transformed(
+    file: CohortFile, values: Floats, markers: Sequence[str], *, mass: bool
+) -> bool:
     if not looks_transformed(values, file.source.keywords, mass=mass):
         return _is_binned(file, values)
     if raw := [name for name, small in zip(markers, are_small(values), strict=True) if not small]:
@@ -238,7 +240,7 @@ def _is_transformed(file: Member, values: Floats, markers: Sequence[str], *, mas
     return True
 
 
-def _is_binned(file: Member, values: Floats) -> bool:
+def _is_binned(file: CohortFile, values: Floats) -> bool:
     """Whether a table holds FlowJo's "channel values": display positions from 0 to 1023."""
     if isinstance(file.source, FcsFile) or not values.size or (values % 1).any():
         return False

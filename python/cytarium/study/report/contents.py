@@ -48,7 +48,7 @@ class Finding(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Subject:
+class Contents:
     """A study's cells and tables."""
 
     study: Study

@@ -9,7 +9,7 @@ import jinja2
 from cytarium import __version__
 from cytarium.stats.design import ALPHA
 from cytarium.study.log import Log, plural
-from cytarium.study.report.contents import Subject
+from cytarium.study.report.contents import Contents
 from cytarium.study.report.pictures import Image
 
 _HEADINGS = {
@@ -20,7 +20,7 @@ _HEADINGS = {
 }
 
 
-def render(subject: Subject, images: Mapping[str, Image], command: str, log: Log) -> str:
+def render(contents: Contents, images: Mapping[str, Image], command: str, log: Log) -> str:
     """Return the report as HTML."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("cytarium.study.report"),
@@ -30,8 +30,8 @@ def render(subject: Subject, images: Mapping[str, Image], command: str, log: Log
         lstrip_blocks=True,
     )
     headings = dict(_HEADINGS)
-    if subject.comparison and subject.comparison.levels:
-        for side, level in zip(("baseline", "compared"), subject.comparison.levels, strict=True):
+    if contents.comparison and contents.comparison.levels:
+        for side, level in zip(("baseline", "compared"), contents.comparison.levels, strict=True):
             headings |= {f"percent_{side}": f"% in {level}", f"median_{side}": f"median in {level}"}
             headings[f"samples_{side}"] = f"{level} samples"
     environment.filters |= {
@@ -39,10 +39,10 @@ def render(subject: Subject, images: Mapping[str, Image], command: str, log: Log
         "plural": plural,
         "base64": lambda content: base64.b64encode(content).decode(),
     }
-    environment.globals |= {"images": images, "tables": subject.tables, "headings": headings}
+    environment.globals |= {"images": images, "tables": contents.tables, "headings": headings}
     template = environment.get_template("report.html")
     return template.render(
-        subject=subject, command=command, log=log, alpha=ALPHA, version=__version__
+        contents=contents, command=command, log=log, alpha=ALPHA, version=__version__
     )
 
 

@@ -13,7 +13,7 @@ import polars as pl
 
 from cytarium import quality
 from cytarium._base.sampling import choose
-from cytarium.study.report.contents import Subject
+from cytarium.study.report.contents import Contents
 
 # The page scales a wide picture down, so that needs fewer dots to the inch.
 _DPI, _LEAST_DPI, _PAGE_PIXELS = 150, 100, 1500
@@ -75,23 +75,23 @@ def _columns(cells: Any, *names: str) -> Any:
     return cells.select(pl.selectors.by_name(dict.fromkeys(names)))
 
 
-def _named_clusters(subject: Subject) -> pl.Expr:
+def _named_clusters(contents: Contents) -> pl.Expr:
     """Give `cluster` its names, as an Enum in which each keeps its number, and so its colour."""
-    names = dict(subject.tables["clusters"]["cluster", "cluster_name"].rows())
+    names = dict(contents.tables["clusters"]["cluster", "cluster_name"].rows())
     every = [names.get(number, f"({number})") for number in range(max(names) + 1)]
     return pl.col("cluster").replace_strict(names, return_dtype=pl.Enum(every))
 
 
-def pictures(subject: Subject) -> list[Picture]:
+def pictures(contents: Contents) -> list[Picture]:
     """Return every picture of the report."""
-    found = [*_of_map(subject), *_of_gates(subject)]
-    for population in subject.populations if subject.comparison else []:
-        found += _of_differences(subject, population)
+    found = [*_of_map(contents), *_of_gates(contents)]
+    for population in contents.populations if contents.comparison else []:
+        found += _of_differences(contents, population)
     return found
 
 
-def _of_map(subject: Subject) -> Iterator[Picture]:
-    shown, panel, tables = subject.shown, subject.study.panel, subject.tables
+def _of_map(contents: Contents) -> Iterator[Picture]:
+    shown, panel, tables = contents.shown, contents.study.panel, contents.tables
     markers = [*panel.lineage, *panel.functional][:_MOST_MARKERS]
     for name, some in {"lineage": panel.lineage, "functional": panel.functional}.items():
         if some := some[:_MOST_MARKERS]:
@@ -101,29 +101,33 @@ def _of_map(subject: Subject) -> Iterator[Picture]:
     if 1 < samples <= 10_000:
         centres = tables["sample_quality"].filter(pl.col("count") > 0)
         yield _picture("sample_medians", "heatmap", centres, "sample", markers, counts="count")
-    yield _picture("main", "embedding", _columns(subject.cells, *_XY, subject.color), subject.color)
-    if subject.color != "cluster":
+    yield _picture(
+        "main", "embedding", _columns(contents.cells, *_XY, contents.color), contents.color
+    )
+    if contents.color != "cluster":
         yield _picture("clusters", "embedding", _columns(shown, *_XY, "cluster"), "cluster")
-    if subject.labels and subject.labels != subject.color:
-        yield _picture("labels", "embedding", _columns(shown, *_XY, subject.labels), subject.labels)
-    mapped = list(subject.study.som.markers)
-    clusters = tables["clusters"].with_columns(_named_clusters(subject))
+    if contents.labels and contents.labels != contents.color:
+        yield _picture(
+            "labels", "embedding", _columns(shown, *_XY, contents.labels), contents.labels
+        )
+    mapped = list(contents.study.som.markers)
+    clusters = tables["clusters"].with_columns(_named_clusters(contents))
     yield _picture("heatmap", "heatmap", clusters, "cluster", mapped, counts="count")
 
     drawn = shown[choose(len(shown), _RELIABILITY_CELLS, 0)]
     scores = {
         column: quality.neighborhoods(drawn, column, coordinates=_XY, cells=2000)
-        for column in [*filter(None, [subject.labels]), *subject.populations]
+        for column in [*filter(None, [contents.labels]), *contents.populations]
         if drawn[column].count() > 1
     }
     if scores:
         yield _picture("reliability", "reliability", scores)
 
 
-def _of_gates(subject: Subject) -> Iterator[Picture]:
-    if not (gates := subject.study.gates):
+def _of_gates(contents: Contents) -> Iterator[Picture]:
+    if not (gates := contents.study.gates):
         return
-    shown, tables = subject.shown, subject.tables
+    shown, tables = contents.shown, contents.tables
     yield _picture("tree", "gating_tree", gates, _columns(shown, "sample", *gates.markers))
     typed = _columns(shown, *_XY, "cell_type", "cell_type_probability")
     yield _picture("uncertainty", "cell_types", typed)
@@ -144,14 +148,14 @@ def _of_gates(subject: Subject) -> Iterator[Picture]:
         yield _picture("sample_cuts", "sample_cuts", gates)
 
 
-def _of_differences(subject: Subject, population: str) -> Iterator[Picture]:
-    assert subject.comparison is not None
-    group, levels, pair, _ = vars(subject.comparison).values()
+def _of_differences(contents: Contents, population: str) -> Iterator[Picture]:
+    assert contents.comparison is not None
+    group, levels, pair, _ = vars(contents.comparison).values()
     kinds = ("abundance", "medians", "tests", "marker_tests")
-    tables = [subject.tables[f"{population}_{kind}"] for kind in kinds]
-    cells = _columns(subject.shown, *_XY, population)
+    tables = [contents.tables[f"{population}_{kind}"] for kind in kinds]
+    cells = _columns(contents.shown, *_XY, population)
     if population == "cluster":
-        named = _named_clusters(subject)
+        named = _named_clusters(contents)
         tables = [table.with_columns(named).drop("cluster_name") for table in tables]
         cells = cells.with_columns(named)
     shares, centres, tests, marker_tests = tables
@@ -164,16 +168,16 @@ def _of_differences(subject: Subject, population: str) -> Iterator[Picture]:
 
     yield _picture(f"{population}_changes", "differences", marker_tests)
     yield _picture(f"{population}_significance", "significance", cells, tests)
-    if population != subject.populations[0]:
+    if population != contents.populations[0]:
         return
     options |= strongest(tests)
     yield _picture("abundance", "abundance", shares, population, tests=tests, **options)
-    leading = [*dict.fromkeys(f.marker for f in subject.findings(population, of_markers=True))]
+    leading = [*dict.fromkeys(f.marker for f in contents.findings(population, of_markers=True))]
     if leading:
         options |= strongest(marker_tests) | {"tests": marker_tests}
         yield _picture("lead", "medians", centres, population, leading[:1], **options)
     if others := leading[1 : 1 + _LEADING_MARKERS]:
         yield _picture("other_markers", "medians", centres, population, others, **options)
-    groups = _columns(subject.shown, *_XY, group)
+    groups = _columns(contents.shown, *_XY, group)
     if set(levels) <= set(groups[group].unique().cast(pl.String)):
         yield _picture("groups", "densities", groups, group, levels=levels)

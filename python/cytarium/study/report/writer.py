@@ -12,14 +12,14 @@ from cytarium._base.progress import progress
 from cytarium._base.runtime import threads
 from cytarium.study.folder import PICTURE, REPORT
 from cytarium.study.log import Log
-from cytarium.study.report.contents import Subject
+from cytarium.study.report.contents import Contents
 from cytarium.study.report.page import render
 from cytarium.study.report.pictures import Image, Picture, pictures
 
 _MOST_PROCESSES = 3
 
 
-class Studio(ExitStack):
+class ReportWriter(ExitStack):
     """Other processes, which load matplotlib while the run fits and labels, and then draw."""
 
     def __init__(self) -> None:
@@ -32,11 +32,11 @@ class Studio(ExitStack):
             for _ in range(count):
                 self._pools.append(self.enter_context(process_pool(1, "cytarium.plot", __name__)))
 
-    def write(self, subject: Subject, folder: Path, command: str, log: Log) -> None:
+    def write(self, contents: Contents, folder: Path, command: str, log: Log) -> None:
         """Write the main picture and the report."""
-        images = self._draw(pictures(subject), log)
+        images = self._draw(pictures(contents), log)
         (folder / PICTURE).write_bytes(images["main"].content)
-        page = render(subject, images, command, log)
+        page = render(contents, images, command, log)
         (folder / REPORT).write_text(page, "utf-8", "xmlcharrefreplace")
 
     def _draw(self, wanted: Sequence[Picture], log: Log) -> dict[str, Image]:
