@@ -13,7 +13,7 @@ import cytarium as cy
 from cytarium._engine.gpu.adapters import best_adapter
 from cytarium._engine.gpu.device import open_device
 from cytarium._engine.gpu.mapping import Mapper
-from cytarium._engine.interface import Codebook, Results
+from cytarium._engine.interface import Codebook, Mapped
 from cytarium.som.mapping import projection
 
 # Million cells per second on an H100, by markers: (shaders alone, frame to frame).
@@ -39,13 +39,13 @@ def shader_rate(som, cells):
     device, book = open_device(), Codebook(som.codes, som.marker_weights, som.positions)
     mapper = Mapper(device, book, projection(len(som.codes), 15, 40, 1.0, "smooth"), len(cells))
     count = min(mapper.capacity, len(cells))
-    out = Results.empty(count, 2)
+    out = Mapped.empty(count, 2)
     list(mapper.run([[cells[marker][:count].to_numpy() for marker in som.markers]], out))
     rounds = -(-len(cells) // count)
 
     def job():
         for _ in range(rounds):
-            device.submit(mapper.job, count, mapper.steps)
+            device.submit(mapper.job, count, mapper.dispatches)
         device.finish()
 
     return rounds * count / timed(job)[0]

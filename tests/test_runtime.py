@@ -81,13 +81,13 @@ def test_ctrl_c_stops_a_kernel_in_mid_batch():
     code = """
 import os, signal, threading, numpy as np, cytarium as cy
 from cytarium._engine.cpu import Cpu
-from cytarium._engine.interface import Results
+from cytarium._engine.interface import Mapped
 rng = np.random.default_rng(0)
 som = cy.Som.from_codes(rng.random((40_000, 64)), grid=(200, 200))
 som.assign(som.codes[:1])
 count = 2_000_000
 columns = [rng.random(count, np.float32)] * 64
-out = Results(np.zeros(count, np.uint32), np.zeros(count, "f"), np.zeros((0, count), "f"))
+out = Mapped(np.zeros(count, np.uint32), np.zeros(count, "f"), np.zeros((0, count), "f"))
 threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
 try:
     Cpu().map_cells(som._book, None, iter([(slice(0, count), columns)]), out)

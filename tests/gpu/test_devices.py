@@ -10,14 +10,14 @@ from polars.testing import assert_frame_equal
 
 import cytarium as cy
 from cytarium._engine import choice
-from cytarium._engine.choice import Job, choose_engine
+from cytarium._engine.choice import Workload, choose_engine
 from cytarium._engine.cpu import Cpu
 from cytarium._engine.gpu import adapters
 from cytarium._engine.gpu.device import Device
 from cytarium._engine.gpu.engine import Gpu
 from cytarium.gpu import DeviceError, list_devices
 
-HUGE = Job(10**9, 32, 576, 40)
+HUGE = Workload(10**9, 32, 576, 40)
 
 
 @pytest.fixture
@@ -73,7 +73,7 @@ def test_adapters_are_listed_best_first_and_can_be_chosen(machine, monkeypatch):
         (2, ("DiscreteGPU", "Vulkan"), HUGE, Gpu),
         (2, ("DiscreteGPU", "Vulkan"), replace(HUGE, cells=20_000_000), Gpu),
         (16, ("DiscreteGPU", "Vulkan"), HUGE, Gpu),
-        (2, ("DiscreteGPU", "Vulkan"), Job(3 * 10**8, 32, 576, epochs=30), Gpu),
+        (2, ("DiscreteGPU", "Vulkan"), Workload(3 * 10**8, 32, 576, epochs=30), Gpu),
         (2, ("DiscreteGPU", "Vulkan"), replace(HUGE, cells=1_000_000), Cpu),
         (2, ("DiscreteGPU", "Vulkan"), replace(HUGE, cells=None), Cpu),
         (128, ("DiscreteGPU", "Vulkan"), HUGE, Cpu),

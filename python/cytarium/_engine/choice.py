@@ -25,7 +25,7 @@ _MARGIN = 1.25
 
 
 @dataclass(frozen=True)
-class Job:
+class Workload:
     """The size of a job, which tells whether a GPU repays its start-up."""
 
     cells: int | None
@@ -60,11 +60,11 @@ class Job:
         return _START_SECONDS + self.epochs * _ROUND_TRIP_SECONDS + busy
 
 
-def choose_engine(device: str, job: Job) -> Engine:
+def choose_engine(device: str, workload: Workload) -> Engine:
     """Return the engine that `device` asks for."""
     if one_of("device", device, ("auto", "cpu", "gpu")) == "cpu":
         return Cpu()
-    if device == "auto" and not _gpu_is_faster(job):
+    if device == "auto" and not _gpu_is_faster(workload):
         return Cpu()
     from cytarium._engine.gpu.engine import Gpu
 
@@ -75,15 +75,15 @@ def choose_engine(device: str, job: Job) -> Engine:
     return Gpu()
 
 
-def _gpu_is_faster(job: Job) -> bool:
+def _gpu_is_faster(workload: Workload) -> bool:
     # Looking for adapters takes time, so the job must first repay the best kind of them.
-    if not job.repays(adapters.DISCRETE):
+    if not workload.repays(adapters.DISCRETE):
         return False
     try:
         adapter = adapters.best_adapter()
     except adapters.DeviceError:
         return False
-    return adapter.automatic and job.repays(adapter.kind)
+    return adapter.automatic and workload.repays(adapter.kind)
 
 
 def _cores() -> int:

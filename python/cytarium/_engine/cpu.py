@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from cytarium import _core
 from cytarium._base.cells import Floats
 from cytarium._base.verb import Batches
-from cytarium._engine.interface import Codebook, Epoch, Nodes, Projection, Results, TrainingCells
+from cytarium._engine.interface import Codebook, Epoch, Mapped, Nodes, Projection, TrainingCells
 
 # Training groups the nodes anew after this many cells per node, which repay the work.
 _REGROUP_VISITS = 60
@@ -19,7 +19,7 @@ class Cpu:
     """Runs on the best instruction set present, or on the one that `CYTARIUM_SIMD` names."""
 
     def map_cells(
-        self, book: Codebook, projection: Projection | None, batches: Batches, out: Results
+        self, book: Codebook, projection: Projection | None, batches: Batches, out: Mapped
     ) -> None:
         if projection is None:
             index = self._index(book)

@@ -41,7 +41,7 @@ class Projection:
 
 
 @dataclass(frozen=True)
-class Results:
+class Mapped:
     """The arrays that an engine fills, with one value per cell in each row."""
 
     node: Nodes
@@ -79,7 +79,7 @@ class Engine(Protocol):
     """The kernels of one device."""
 
     def map_cells(
-        self, book: Codebook, projection: Projection | None, batches: Batches, out: Results
+        self, book: Codebook, projection: Projection | None, batches: Batches, out: Mapped
     ) -> None:
         """Assign every batch, and embed it too if there is a `projection`.
 

@@ -9,8 +9,8 @@ from cytarium._base.cells import Cells
 from cytarium._base.checks import one_of, real, whole
 from cytarium._base.scale import Scale
 from cytarium._base.verb import Batches, Outputs, Verb
-from cytarium._engine.choice import Job, choose_engine
-from cytarium._engine.interface import Codebook, Projection, Results
+from cytarium._engine.choice import Workload, choose_engine
+from cytarium._engine.interface import Codebook, Mapped, Projection
 
 AXES = ("embed_x", "embed_y", "embed_z")
 MAX_NEIGHBOURS = 1024
@@ -42,12 +42,12 @@ def mapping_verb(
 
     Each of `node_labels` has a value per node, and becomes a column with that of the cell's node.
     """
-    job = Job(cells, len(markers), len(book.codes), settings.k if settings else 0)
-    engine = choose_engine(device, job)
+    workload = Workload(cells, len(markers), len(book.codes), settings.k if settings else 0)
+    engine = choose_engine(device, workload)
     axes = AXES[: book.positions.shape[1] if settings else 0]
 
     def compute(cells: Cells, batches: Batches) -> Outputs:
-        out = Results.empty(len(cells), len(axes))
+        out = Mapped.empty(len(cells), len(axes))
         engine.map_cells(book, settings, batches, out)
         return {
             **dict(zip(axes, out.position, strict=True)),

@@ -11,7 +11,7 @@ from cytarium._base.cells import Floats
 from cytarium._base.model import State
 from cytarium._base.verb import one_batch
 from cytarium._engine.cpu import Cpu
-from cytarium._engine.interface import Codebook, Nodes, Results
+from cytarium._engine.interface import Codebook, Mapped, Nodes
 
 # A node's spread starts from this many cells of the map's average spread.
 _PRIOR_CELLS = 2
@@ -19,9 +19,9 @@ _PRIOR_CELLS = 2
 _EMPTY_SHARE = 1e-14
 
 
-def assigned(book: Codebook, columns: Floats) -> Results:
+def assigned(book: Codebook, columns: Floats) -> Mapped:
     """Return the node of each of `columns` (markers x points), and the distance to it."""
-    out = Results.empty(columns.shape[1])
+    out = Mapped.empty(columns.shape[1])
     Cpu().map_cells(book, None, one_batch(columns), out)
     return out
 

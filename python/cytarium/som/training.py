@@ -12,7 +12,7 @@ from cytarium import _core
 from cytarium._base.cells import Floats
 from cytarium._base.checks import real, require_columns
 from cytarium._base.progress import progress
-from cytarium._engine.choice import Job, choose_engine
+from cytarium._engine.choice import Workload, choose_engine
 from cytarium._engine.interface import Codebook, TrainingCells
 from cytarium.som.grid import Grid, grid_positions
 from cytarium.som.node_statistics import assigned
@@ -110,7 +110,7 @@ def train(
     shaping = len(schedule.radii) - schedule.settling
     visits = int(schedule.cells.sum())
     engine = choose_engine(
-        device, Job(visits, codes.shape[1], len(codes), epochs=len(schedule.radii))
+        device, Workload(visits, codes.shape[1], len(codes), epochs=len(schedule.radii))
     )
     with engine.training(cells, len(codes)) as totals_of, progress("Training", visits) as advance:
         for epoch, (radius, count) in enumerate(zip(schedule.radii, schedule.cells, strict=True)):

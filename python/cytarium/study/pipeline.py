@@ -17,7 +17,7 @@ from cytarium._base.groups import distinct
 from cytarium._base.names import match_names
 from cytarium._base.runtime import release_memory
 from cytarium._base.spreadsheets import TableLike, write_table
-from cytarium._engine.choice import Job, choose_engine
+from cytarium._engine.choice import Workload, choose_engine
 from cytarium.io import Cohort
 from cytarium.io.paths import Paths
 from cytarium.io.read import Compensate, PanelLike
@@ -196,7 +196,7 @@ class _Run:
         folder.spare(file.path for file in cohort.files)
         if executor is not None and not hasattr(executor, "submit"):
             raise ValueError(f"`executor` must be a concurrent.futures.Executor, not {executor!r}.")
-        choose_engine(device, Job(1, 1, 1))
+        choose_engine(device, Workload(1, 1, 1))
         comparison = Comparison.named(cohort, preprocessing, **design)
         samples = describe_samples(cohort, preprocessing, comparison)
         comparison = comparison and comparison.checked(samples)

@@ -39,7 +39,7 @@ _lock = threading.Lock()
 
 
 @dataclass(frozen=True)
-class Step:
+class Dispatch:
     """A shader with its buffers, ready to dispatch."""
 
     pipeline: Any
@@ -100,14 +100,14 @@ class Device:
         """Put `values` at the start of `buffer`, in time for the next submission."""
         self.handle.queue.write_buffer(buffer, 0, np.ascontiguousarray(values))
 
-    def step(
+    def dispatch(
         self,
         entry: str,
         buffers: Mapping[str, Buffer],
         groups: Callable[[int], tuple[int, ...]],
         span: tuple[int, int] | None = None,
         **constants: float,
-    ) -> Step:
+    ) -> Dispatch:
         """Bind `buffers` to `entry`, which is written as "file.function"."""
         pipeline = self._pipeline(entry, **constants)
         if span is not None:
@@ -117,28 +117,30 @@ class Device:
             for name, buffer in buffers.items()
         ]
         layout = pipeline.get_bind_group_layout(0)
-        return Step(pipeline, self.handle.create_bind_group(layout=layout, entries=entries), groups)
+        return Dispatch(
+            pipeline, self.handle.create_bind_group(layout=layout, entries=entries), groups
+        )
 
     def submit(
         self,
         job: Buffer,
         cells: int,
-        steps: Sequence[Step] = (),
+        dispatches: Sequence[Dispatch] = (),
         *,
         before: Sequence[Copy] = (),
         after: Sequence[Copy] = (),
         clear: Sequence[Buffer] = (),
     ) -> None:
-        """Start `steps` on so many `cells`, between two sets of copies, and then `clear`."""
+        """Start `dispatches` on so many `cells`, between two sets of copies, and then `clear`."""
         encoder = self.handle.create_command_encoder()
         for source, target, size in before:
             encoder.copy_buffer_to_buffer(source, 0, target, 0, size)
-        if steps:
+        if dispatches:
             compute = encoder.begin_compute_pass()
-            for step in steps:
-                compute.set_pipeline(step.pipeline)
-                compute.set_bind_group(0, step.bindings)
-                compute.dispatch_workgroups(*step.groups(cells))
+            for dispatch in dispatches:
+                compute.set_pipeline(dispatch.pipeline)
+                compute.set_bind_group(0, dispatch.bindings)
+                compute.dispatch_workgroups(*dispatch.groups(cells))
             compute.end()
         for source, target, size in after:
             encoder.copy_buffer_to_buffer(source, 0, target, 0, size)

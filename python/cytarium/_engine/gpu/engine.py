@@ -17,7 +17,7 @@ from cytarium._engine.gpu.adapters import DeviceError
 from cytarium._engine.gpu.device import failures, open_device
 from cytarium._engine.gpu.mapping import Mapper
 from cytarium._engine.gpu.training import Trainer
-from cytarium._engine.interface import Codebook, Engine, Epoch, Projection, Results, TrainingCells
+from cytarium._engine.interface import Codebook, Engine, Epoch, Mapped, Projection, TrainingCells
 
 # polars runs callbacks concurrently. They take turns with the last call's buffers.
 _turn = threading.Lock()
@@ -31,7 +31,7 @@ class Gpu:
     spare: Engine | None = None
 
     def map_cells(
-        self, book: Codebook, projection: Projection | None, batches: Batches, out: Results
+        self, book: Codebook, projection: Projection | None, batches: Batches, out: Mapped
     ) -> None:
         unfinished: deque[tuple[slice, list[Floats]]] = deque()
 

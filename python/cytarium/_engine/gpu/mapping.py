@@ -12,14 +12,14 @@ from cytarium._engine.gpu.device import (
     TILE,
     Buffer,
     Device,
-    Step,
+    Dispatch,
     groups_of,
     mapped,
     spans,
 )
 from cytarium._engine.gpu.feed import Feed, chunk_bytes
 from cytarium._engine.gpu.search import Search, heap_lanes, search_bytes
-from cytarium._engine.interface import Codebook, Projection, Results, steps_per_cell
+from cytarium._engine.interface import Codebook, Mapped, Projection, steps_per_cell
 
 # A chunk this large fills the largest GPU, and repays the calls that submit it.
 _CHUNK_CELLS, _CHUNK_VALUES = 1 << 19, 1 << 24
@@ -30,7 +30,7 @@ _LANES, _ENTRY_BYTES, _SYSTEM_BYTES = 64, 24, 48
 
 
 class Mapper:
-    """The buffers and steps for one map and one setting, sized for calls with so many `cells`."""
+    """The buffers and dispatches for one map and one setting, for calls with so many `cells`."""
 
     def __init__(
         self, device: Device, book: Codebook, projection: Projection | None, cells: int
@@ -61,10 +61,10 @@ class Mapper:
         if pairs:
             found = device.buffer(self.capacity * (pairs.k + 1) * 8)
             shared = {"job": self.job, "results": self._results, "found": found}
-            self.steps = search.neighbours(self._cells, self._results, found, pairs.k)
-            self.steps += pairs.prepare(scaled, shared, self.capacity)
+            self.dispatches = search.neighbours(self._cells, self._results, found, pairs.k)
+            self.dispatches += pairs.prepare(scaled, shared, self.capacity)
         else:
-            self.steps = search.nearest(self._cells, self._results)
+            self.dispatches = search.nearest(self._cells, self._results)
 
     def serves(
         self, device: Device, book: Codebook, projection: Projection | None, cells: int
@@ -73,7 +73,7 @@ class Mapper:
         same = self.device is device and self._key == (book, projection, device.budget())
         return same and self.capacity >= min(cells, self._limit)
 
-    def run(self, batches: Iterable[list[Floats]], out: Results) -> Iterator[int]:
+    def run(self, batches: Iterable[list[Floats]], out: Mapped) -> Iterator[int]:
         """Fill `out`, and now and then yield the number of leading rows that are done."""
         running = slice(0, 0)
         for upload, count in self._feed.chunks(batches):
@@ -83,7 +83,7 @@ class Mapper:
             self.device.submit(
                 self.job,
                 count,
-                self.steps,
+                self.dispatches,
                 before=[(upload, self._cells, chunk_bytes(count, self._markers))],
                 after=[(self._results, self._downloads[0], count * self._rows * 4)],
             )
@@ -95,14 +95,14 @@ class Mapper:
             self.device.map(self._downloads[0], "READ")
             self._collect(self._downloads[0], running, out)
 
-    def _collect(self, download: Buffer, rows: slice, out: Results) -> None:
+    def _collect(self, download: Buffer, rows: slice, out: Mapped) -> None:
         targets = [row[rows].view(np.uint32) for row in (out.node, out.distance, *out.position)]
         _core.unstage(mapped(download, np.uint32, len(targets) * len(targets[0])), targets)
         download.unmap()
 
 
 class _Pairs:
-    """The needs and the steps of project.wgsl, for one map and one setting."""
+    """The needs and the dispatches of project.wgsl, for one map and one setting."""
 
     def __init__(self, device: Device, book: Codebook, projection: Projection) -> None:
         self._device, self._positions, self._a = device, book.positions, projection.a
@@ -124,13 +124,13 @@ class _Pairs:
         self.steps = steps_per_cell(nodes, markers, k) + (0 if tabled else k * k * markers)
         self.most_cells = MAX_GROUPS * min(_LANES // self._team, heap_lanes(device, k))
 
-    def prepare(self, scaled: Floats, shared: dict[str, Buffer], capacity: int) -> list[Step]:
-        """Send the codes and positions, fill the table, and return the steps."""
+    def prepare(self, scaled: Floats, shared: dict[str, Buffer], capacity: int) -> list[Dispatch]:
+        """Send the codes and positions, fill the table, and return the dispatches."""
         device, job = self._device, shared["job"]
         codes, table = device.upload(_in_fours(scaled)), device.buffer(self._table_bytes or 4)
         if self._table_bytes:
             buffers = {"job": job, "codes": codes, "new_table": table}
-            tabulate = device.step("project.tabulate", buffers, groups_of(_LANES, len(scaled)))
+            tabulate = device.dispatch("project.tabulate", buffers, groups_of(_LANES, len(scaled)))
             device.submit(job, len(scaled), [tabulate])
         buffers = {
             **shared,
@@ -148,7 +148,7 @@ class _Pairs:
             "A_IS_ONE": self._a == 1,
         }
         return [
-            device.step("project.project", buffers, groups_of(teams), span, **constants)
+            device.dispatch("project.project", buffers, groups_of(teams), span, **constants)
             for span in self._spans
         ]
 

@@ -1,4 +1,4 @@
-"""A map's codes on the device, and the steps of search.wgsl."""
+"""A map's codes on the device, and the dispatches of search.wgsl."""
 
 import itertools
 import math
@@ -8,7 +8,7 @@ import numpy as np
 
 from cytarium import _core
 from cytarium._base.cells import Floats
-from cytarium._engine.gpu.device import Buffer, Device, Step, groups_of, spans
+from cytarium._engine.gpu.device import Buffer, Device, Dispatch, groups_of, spans
 from cytarium._engine.interface import Projection
 
 # The shaders' `Job`: cells, markers, nodes, jump, unit, k, n, a, b.
@@ -51,22 +51,22 @@ class Search:
         self._device.write(self._buffers["blocks"], blocks)
         return scaled.codes
 
-    def nearest(self, cells: Buffer, results: Buffer) -> list[Step]:
-        """Return the steps that find each cell's node."""
+    def nearest(self, cells: Buffer, results: Buffer) -> list[Dispatch]:
+        """Return the dispatches that find each cell's node."""
         buffers = {**self._buffers, "cells": cells, "results": results}
         return [
-            self._device.step("search.nearest", buffers, groups_of(256), span, CLIP=_core.CLIP)
+            self._device.dispatch("search.nearest", buffers, groups_of(256), span, CLIP=_core.CLIP)
             for span in spans(self._slots, 2 * (self._markers + 2), _ROUND)
         ]
 
-    def neighbours(self, cells: Buffer, results: Buffer, found: Buffer, k: int) -> list[Step]:
-        """Return the steps that find each cell's node, and its k + 1 nearest."""
+    def neighbours(self, cells: Buffer, results: Buffer, found: Buffer, k: int) -> list[Dispatch]:
+        """Return the dispatches that find each cell's node, and its k + 1 nearest."""
         buffers = {**self._buffers, "cells": cells, "results": results, "found": found}
         lanes = heap_lanes(self._device, k)
         sizes = {"LANES": lanes, "ENTRIES": lanes * (k + 2), "CLIP": _core.CLIP}
         iterations = self._markers + (_ROUND + 1) * (k.bit_length() + 2)
         return [
-            self._device.step("search.neighbours", buffers, groups_of(lanes), span, **sizes)
+            self._device.dispatch("search.neighbours", buffers, groups_of(lanes), span, **sizes)
             for span in spans(self._slots, iterations, _ROUND)
         ]
 

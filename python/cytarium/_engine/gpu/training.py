@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cytarium._base.cells import Floats
-from cytarium._engine.gpu.device import Buffer, Copy, Device, Step, groups_of, mapped
+from cytarium._engine.gpu.device import Buffer, Copy, Device, Dispatch, groups_of, mapped
 from cytarium._engine.gpu.feed import Feed, chunk_bytes
 from cytarium._engine.gpu.search import Search, search_bytes
 from cytarium._engine.interface import TrainingCells, steps_per_cell
@@ -47,7 +47,7 @@ class Trainer:
         self._kept = self._keep_cells() if fitting else []
         if not self._kept:
             self._chunk = device.buffer(chunk_bytes(capacity, markers))
-            self._chunk_steps = self._steps(self._chunk)
+            self._chunk_dispatches = self._dispatches(self._chunk)
 
     def epoch(self, codes: Floats, count: int) -> NDArray[np.float64]:
         """Return the totals of the first `count` cells by nearest code."""
@@ -55,14 +55,14 @@ class Trainer:
         scales = self._load_ranges(codes)
         totals = np.zeros((self._markers + 1, self._nodes))
         summed = queued = 0
-        for cells, steps, copies in self._work(count):
+        for cells, dispatches, copies in self._work(count):
             if summed + cells > _MOST_SUMMED:
                 totals += self._take_totals()
                 summed = queued = 0
             elif queued + cells > self._queue_cells:
                 self.device.finish()
                 queued = 0
-            self.device.submit(self._search.job, cells, steps, before=copies)
+            self.device.submit(self._search.job, cells, dispatches, before=copies)
             summed, queued = summed + cells, queued + cells
         totals += self._take_totals()
         totals[:-1] /= scales[:, None] * 2**_FRACTION_BITS
@@ -74,31 +74,31 @@ class Trainer:
         needed = fixed + capacity * 8 + chunks * chunk_bytes(capacity, self._markers)
         return needed <= self.device.budget()
 
-    def _keep_cells(self) -> list[tuple[int, list[Step]]]:
-        """Send every cell, and return each chunk's size and steps; none if memory runs out."""
+    def _keep_cells(self) -> list[tuple[int, list[Dispatch]]]:
+        """Send every cell, and return each chunk's size and dispatches; none if memory runs out."""
         kept = []
         try:
             for upload, count in self._feed.chunks(self._cells.batches(self._cells.total)):
                 chunk = self.device.buffer(chunk_bytes(count, self._markers))
                 self.device.submit(self._search.job, count, before=[(upload, chunk, chunk.size)])
-                kept.append((count, self._steps(chunk)))
+                kept.append((count, self._dispatches(chunk)))
         except MemoryError:
             self.device.finish()
             return []
         return kept
 
-    def _work(self, count: int) -> Iterator[tuple[int, list[Step], list[Copy]]]:
+    def _work(self, count: int) -> Iterator[tuple[int, list[Dispatch], list[Copy]]]:
         if not self._kept:
             for upload, cells in self._feed.chunks(self._cells.batches(count)):
                 size = chunk_bytes(cells, self._markers)
-                yield cells, self._chunk_steps, [(upload, self._chunk, size)]
-        for cells, steps in self._kept:
+                yield cells, self._chunk_dispatches, [(upload, self._chunk, size)]
+        for cells, dispatches in self._kept:
             if count > 0:
-                yield min(cells, count), steps, []
+                yield min(cells, count), dispatches, []
             count -= cells
 
-    def _steps(self, chunk: Buffer) -> list[Step]:
-        steps = self._search.nearest(chunk, self._results)
+    def _dispatches(self, chunk: Buffer) -> list[Dispatch]:
+        dispatches = self._search.nearest(chunk, self._results)
         buffers = {
             "job": self._search.job,
             "cells": chunk,
@@ -108,8 +108,10 @@ class Trainer:
         for (first, last), totals in zip(self._rows, self._totals, strict=True):
             groups = groups_of(_RUN, last - first, -(-self._nodes // _WINDOW))
             bound = {**buffers, "totals": totals}
-            steps.append(self.device.step("accumulate.accumulate", bound, groups, (first, last)))
-        return steps
+            dispatches.append(
+                self.device.dispatch("accumulate.accumulate", bound, groups, (first, last))
+            )
+        return dispatches
 
     def _load_ranges(self, codes: Floats) -> NDArray[np.float64]:
         """Send each marker's limits and the scale of its integers, and return the scales."""
