@@ -12,6 +12,9 @@ use crate::{Error, Result};
 /// Lanes of the widest vector. Narrower machines run it as two or four registers.
 pub const WIDE: usize = 16;
 
+/// Adding this, 1.5 * 2^23, rounds a small number to a whole one, which lands in the low bits.
+pub const ROUND: f32 = 12_582_912.0;
+
 /// The values of one wide vector, on a cache line of their own.
 #[derive(Debug, Clone, Copy)]
 #[repr(align(64))]
@@ -56,8 +59,6 @@ pub fn named(name: &str) -> Result<Level> {
 /// `exp(x)` to a relative error of `3e-7 + 1e-7 |x|`, for `x` up to 80. Below -80 it gives `exp(-80)`.
 #[inline(always)]
 pub fn exp<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
-    // Adding 1.5 * 2^23 rounds to a whole number, which lands in the low bits.
-    const ROUND: f32 = 12_582_912.0;
     let x = x.max(-80.0);
     let shifted = x.mul_add(LOG2_E, ROUND);
     let rest = (shifted - ROUND).mul_add(-LN_2, x);

@@ -49,3 +49,59 @@ pub fn unstage(words: &[u32], rows: Vec<&mut [u32]>) -> Result<()> {
         .for_each(|(run, words)| run.copy_from_slice(words));
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use ndarray::s;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::Error;
+    use crate::testing::*;
+
+    proptest! {
+        #![proptest_config(seeded(32))]
+
+        #[test]
+        fn batches_land_by_tile_then_marker_then_cell(
+            first in lengths(TILE), second in lengths(4 * TILE), markers in 1..5_usize, by_column: bool,
+        ) {
+            let cells = stored(&normal(first + second, markers, 0), by_column);
+            let mut want = vec![-9.0; cells.nrows().next_multiple_of(TILE) * markers];
+            let blank = want.clone();
+            for ((cell, marker), &value) in cells.indexed_iter() {
+                want[(cell / TILE * markers + marker) * TILE + cell % TILE] = value;
+            }
+            let got = same_on_any_threads(|| {
+                let mut tiles = blank.clone();
+                stage(&columns(cells.slice(s![..first, ..])), &mut tiles, 0).unwrap();
+                stage(&columns(cells.slice(s![first.., ..])), &mut tiles, first).unwrap();
+                tiles
+            });
+            prop_assert!(got == want);
+        }
+
+        #[test]
+        fn unstaging_splits_the_words_into_rows(len in lengths(16 * TILE), rows in 1..5_usize) {
+            let words: Vec<u32> = (0..).take((len + 1) * rows).collect();
+            let got = same_on_any_threads(|| {
+                let mut out = vec![vec![0; len + 1]; rows];
+                unstage(&words, out.iter_mut().map(Vec::as_mut_slice).collect()).unwrap();
+                out.concat()
+            });
+            prop_assert!(got == words);
+        }
+    }
+
+    #[test]
+    fn bad_input_is_an_error() {
+        let mut cells = normal(5, 1, 0);
+        assert!(stage(&columns(&cells), &mut [0.0; TILE], TILE - 4).is_err());
+        cells[(4, 0)] = f32::NAN;
+        assert_eq!(
+            stage(&columns(&cells), &mut [0.0; TILE], 0),
+            Err(Error::NotFinite)
+        );
+        assert!(unstage(&[0; 5], vec![&mut [0; 2], &mut [0; 2]]).is_err());
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use ndarray::{Array2, ArrayView2};
+use ndarray::{Array2, ArrayView1, ArrayView2};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use rand_distr::{Distribution, StandardNormal};
@@ -99,4 +99,36 @@ pub fn assert_close(got: impl Into<f64>, want: f64, tolerance: f64, context: imp
         got == want || (got.is_nan() && want.is_nan())
     };
     assert!(close, "{got} is not {want} ± {tolerance}: {context:?}");
+}
+
+/// The distance `|weights * (a - b)|`.
+pub fn distance(a: ArrayView1<f32>, b: ArrayView1<f32>, weights: &[f32]) -> f64 {
+    let gap = |i: usize| (f64::from(a[i]) - f64::from(b[i])) * f64::from(weights[i]);
+    (0..weights.len())
+        .map(|i| gap(i).powi(2))
+        .sum::<f64>()
+        .sqrt()
+}
+
+/// Every row of `points` as its distance from `cell` and its number, the nearest first.
+pub fn by_distance(
+    cell: ArrayView1<f32>,
+    points: &Array2<f32>,
+    weights: &[f32],
+) -> Vec<(f64, usize)> {
+    let distances = points
+        .rows()
+        .into_iter()
+        .map(|point| distance(cell, point, weights));
+    let mut all: Vec<_> = distances.zip(0..).collect();
+    all.sort_by(|a, b| a.0.total_cmp(&b.0));
+    all
+}
+
+/// Marker weights from 0.5 to 2.
+pub fn weights(markers: usize, seed: u64) -> Vec<f32> {
+    normal(1, markers, seed)
+        .iter()
+        .map(|x| x.tanh().exp2())
+        .collect()
 }

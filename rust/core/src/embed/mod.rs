@@ -15,6 +15,8 @@
 mod pair_table;
 mod pairs;
 mod system;
+#[cfg(test)]
+mod tests;
 
 use fearless_simd::{dispatch, prelude::*};
 use ndarray::ArrayView2;

@@ -7,6 +7,7 @@ use ndarray::{ArrayView1, s};
 use rayon::prelude::*;
 
 use super::by_piece;
+use crate::simd::ROUND;
 use crate::{Columns, Control, Result, require};
 
 /// Values of one column that are transformed at a time: many where columns lie apart in memory,
@@ -142,8 +143,6 @@ impl<'a> Pieces<'a> {
 impl Curve {
     #[inline(always)]
     fn bend(&self, values: &mut [f32]) {
-        // Adding this leaves a small number's nearest integer in the low bits.
-        const ROUND: f32 = 12_582_912.0;
         let Some(last) = self.knots.len().checked_sub(1) else {
             return;
         };
@@ -162,6 +161,8 @@ impl Curve {
 ///
 /// With `u = m * 2^k`, `ln(m) = 2 atanh(s)` for `s = (m - 1) / (m + 1)`. Where `k` is zero that
 /// difference would cancel, and `s` equals `|x| / (1 + sqrt(x^2 + 1))`.
+///
+/// [`crate::simd::ln`] would lose small values, and its bits depend on the instruction set.
 #[inline(always)]
 fn asinh(x: f32) -> f32 {
     let size = x.abs();

@@ -23,7 +23,7 @@ use crate::{Control, Result, require};
 
 /// From this many clusters down, any two may join, neighbours or not.
 const OPEN_CLUSTERS: usize = 48;
-/// A cluster with more links than this costs them all anew only once it has grown by `REGROWTH`.
+/// A cluster with more links than this updates all their costs only once it has grown by `REGROWTH`.
 const MANY_LINKS: usize = 512;
 const REGROWTH: f64 = 1.02;
 /// Added to each pair's variance of a marker, as a share of the mean variance within a node.
@@ -42,8 +42,8 @@ struct Cluster {
     /// The number that the list of merges knows it by.
     id: usize,
     share: f64,
-    /// Its share when all its links were last costed.
-    costed_share: f64,
+    /// Its share when the costs of all its links were last updated.
+    updated_share: f64,
     means: Vec<f64>,
     variances: Vec<f64>,
     /// The weight of all its links, those within it included.
@@ -90,7 +90,7 @@ pub fn hierarchy(
         .map(|id| Cluster {
             id,
             share: shares[id],
-            costed_share: 0.0,
+            updated_share: 0.0,
             means: means.row(id).to_vec(),
             variances: variances.row(id).to_vec(),
             volume: 1e-5,
@@ -134,7 +134,7 @@ pub fn hierarchy(
 }
 
 impl Agglomeration {
-    /// Adds `edges`, and costs all links of the `remaining` clusters.
+    /// Adds `edges`, and updates the costs of all links of the `remaining` clusters.
     fn connect(&mut self, edges: impl Iterator<Item = Edge>, remaining: &[usize]) {
         for (a, b, weight) in edges.filter(|(a, b, _)| a != b) {
             for (from, to) in [(a, b), (b, a)] {
@@ -144,11 +144,11 @@ impl Agglomeration {
         }
         remaining
             .iter()
-            .for_each(|&cluster| self.cost_links(cluster));
+            .for_each(|&cluster| self.update_costs(cluster));
     }
 
-    fn cost_links(&mut self, a: usize) {
-        self.clusters[a].costed_share = self.clusters[a].share;
+    fn update_costs(&mut self, a: usize) {
+        self.clusters[a].updated_share = self.clusters[a].share;
         let mut links = std::mem::take(&mut self.links[a]);
         for (&b, link) in &mut links {
             link.cost = cost(
@@ -185,8 +185,8 @@ impl Agglomeration {
             }
         }
         let cluster = &mut self.clusters[a];
-        if self.links[a].len() <= MANY_LINKS || cluster.share > REGROWTH * cluster.costed_share {
-            cluster.costed_share = cluster.share;
+        if self.links[a].len() <= MANY_LINKS || cluster.share > REGROWTH * cluster.updated_share {
+            cluster.updated_share = cluster.share;
             changed = self.links[a].keys().copied().collect();
         }
         for other in changed {

@@ -2,6 +2,8 @@
 
 mod hierarchy;
 mod surface;
+#[cfg(test)]
+mod tests;
 mod tsne;
 
 pub use hierarchy::{Merge, hierarchy};

@@ -6,6 +6,8 @@ mod nearest;
 mod relocate;
 mod scaling;
 mod selector;
+#[cfg(test)]
+mod tests;
 mod tile;
 mod train;
 

@@ -6,6 +6,8 @@ mod medians;
 mod neighbours;
 mod ranks;
 mod raster;
+#[cfg(test)]
+mod tests;
 
 pub use medians::Medians;
 pub use neighbours::NearestCells;

@@ -2,7 +2,8 @@
 //!
 //! Each batch of cells becomes a k-d tree, which every query searches within the distance of its
 //! k-th neighbour so far. Equally distant cells are ordered by a hash of their row, so neither the
-//! batches nor an order by label can bias the result.
+//! batches nor an order by label can bias the result. SciPy's tree leaves such ties to the order of
+//! the rows, is built on one thread, and cannot carry each query's limit from batch to batch.
 
 use rayon::prelude::*;
 
