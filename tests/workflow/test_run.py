@@ -223,3 +223,9 @@ def test_row_names_under_an_empty_heading_are_kept(cohort, quick, tmp_path):
     results, _ = quick(tmp_path / "a.csv", tmp_path / "out")
     assert results.cells.collect()["row_name"].to_list() == names.to_list()
     assert "row_name" not in results.study.som.markers
+
+
+def test_conditions_are_text(small, tmp_path):
+    with pytest.raises(ValueError, match="conditions as text"):
+        cy.run(small.folder, tmp_path / "out", keep=pl.col("DNA1") > 100)
+    assert not (tmp_path / "out").exists()

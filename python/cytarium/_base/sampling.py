@@ -1,4 +1,4 @@
-"""Drawing training cells from a frame, a lazy frame or an array: the same cells from each."""
+"""Drawing cells from a frame, a lazy frame or an array: the same cells from each."""
 
 from collections.abc import Callable, Sequence, Sized
 from functools import reduce

@@ -1,4 +1,4 @@
-"""Telling from a sample of values whether they have been compensated or transformed."""
+"""Telling from some of their values whether files have been compensated or transformed."""
 
 from collections.abc import Mapping
 from typing import Any
