@@ -12,7 +12,7 @@ import numpy as np
 
 from cytarium._base.files import PathLike, atomic
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # A tree of dicts and lists whose leaves are JSON values, NumPy arrays or other models.
 State: TypeAlias = dict[str, Any]
@@ -41,6 +41,11 @@ class Model(ABC):
     @abstractmethod
     def _from_state(cls, state: State) -> Self:
         """Rebuild a model from `_state()`; raise ValueError if its parts do not fit together."""
+
+    @classmethod
+    def _from_format_1(cls, state: State) -> State:
+        """Return a state that was saved in format 1 as `_state()` would give it."""
+        return state
 
     def save(self, path: PathLike) -> None:
         """Write the model to one file. An earlier file there stays whole if this fails."""
@@ -74,7 +79,7 @@ def load(path: PathLike) -> Any:
                 if header["format"] != "cytarium":
                     raise ValueError("its header names another format")
                 if header["version"] <= FORMAT_VERSION:
-                    return _unpack(header["model"], archive)
+                    return _unpack(header["model"], archive, header["version"])
         except _DAMAGE as error:
             raise ValueError(
                 f"{path} is damaged or is not a cytarium model ({error}). "
@@ -104,14 +109,15 @@ def _pack(value: Any, arrays: dict[str, Any]) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _unpack(value: Any, archive: Any) -> Any:
+def _unpack(value: Any, archive: Any, version: int) -> Any:
     if isinstance(value, list):
-        return [_unpack(item, archive) for item in value]
+        return [_unpack(item, archive, version) for item in value]
     if not isinstance(value, dict):
         return value
     if "array" in value:
         return archive[value["array"]]
     if "fields" in value:
-        return {key: _unpack(item, archive) for key, item in value["fields"].items()}
+        return {key: _unpack(item, archive, version) for key, item in value["fields"].items()}
     model = getattr(import_module("cytarium"), value["kind"])
-    return model._from_state(_unpack(value["state"], archive))
+    state = _unpack(value["state"], archive, version)
+    return model._from_state(model._from_format_1(state) if version == 1 else state)
