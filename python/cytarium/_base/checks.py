@@ -2,6 +2,8 @@
 
 import difflib
 import math
+import os
+import re
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real
 
@@ -61,3 +63,41 @@ def require_columns(wanted: Iterable[str], present: Collection[str], role: str =
         near = dict.fromkeys(near for name in missing for near in closest(str(name), present))
         hint = f"The closest are {listing(near)}." if near else f"It has {listing(present, 60)}."
         raise ValueError(f"The data has no {role} {listing(missing)}. {hint}")
+
+
+def require_no_near_miss(values: Iterable[object], levels: Collection[object], column: str) -> None:
+    """Raise a ValueError if one of `values` is not among `levels`, but looks like a slip for one.
+
+    A slip differs in case or spacing, or by one keystroke in a word of four letters or more. So
+    "treatd" is a slip for "treated", and "untreated", "dose 2" and "group C" are other groups.
+    """
+    slips = [
+        f"{value!r} looks like a slip for {level!r}"
+        for value in dict.fromkeys(values)
+        for level in levels
+        if isinstance(value, str) and value not in levels and _is_slip(value, str(level))
+    ]
+    if slips:
+        raise ValueError(
+            f"Column {column!r} spells one level in several ways: {'; '.join(slips)}. Use one "
+            "spelling, so that no sample is left out, or give another group a more distinct name."
+        )
+
+
+# Words (also in camelCase), numbers, and signs. A hyphen between words only parts them.
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|\d+(?:\.\d+)?|(?<!\w)-(?=\d)|-$|[^\w\s.-]")
+
+
+def _is_slip(text: str, meant: str) -> bool:
+    ours, theirs = ([word.casefold() for word in _WORD.findall(t)] for t in (text, meant))
+    if "".join(ours) == "".join(theirs):
+        return True
+    differing = [pair for pair in zip(ours, theirs, strict=False) if pair[0] != pair[1]]
+    if len(ours) != len(theirs) or len(differing) != 1:
+        return False
+    short, long = sorted(differing[0], key=len)
+    if len(long) < 4 or not long.isalpha():
+        return False
+    same = len(os.path.commonprefix([short, long]))
+    short, long = short[same:], long[same:]
+    return long[1:] in (short, short[1:]) or long == short[1::-1] + short[2:]
