@@ -118,7 +118,7 @@ def test_only_stained_markers_are_picked(fcs, markers, others, cytometer, transf
     panel = cy.infer_panel(
         fcs((light if cytometer else counts)(len(names)), names, keywords=keywords)
     )
-    picked = [entry.channel for entry in panel.entries if entry.use != "none"]
+    picked = [entry.channel for entry in panel.entries if entry.analysed]
     assert picked == [name.partition("=")[0] for name in markers.split(",")]
     for found in panel.transforms.values():
         assert found == transform if transform else isinstance(found, Logicle)

@@ -1,6 +1,7 @@
 """What a channel measures, as far as its names tell."""
 
 import re
+from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from cytarium._base.names import METAL
@@ -10,12 +11,14 @@ Role: TypeAlias = Literal[
     "time",
     "scatter",
     "event length",
+    "Gaussian parameter",
     "instrument reading",
     "identifier or earlier result",
     "barcode",
     "DNA",
     "beads",
     "viability",
+    "dump",
     "autofluorescence",
 ]
 
@@ -34,10 +37,13 @@ def _whole(pattern: str) -> re.Pattern[str]:
 # The first that matches the channel or the marker wins.
 _ROLES: dict[Role, re.Pattern[str]] = {
     "time": _words(r"time\d?|timestamp|hdr-t"),
-    "scatter": _words(r"[vbr]?(?:fsc|ssc|bsc)\d*|^(?:fs|ss)\d?|scatter|light ?loss|all$|[ls]als"),
+    "scatter": _words(
+        r"[vbr]?(?:fsc|ssc|bsc)\d*[ahw]?|^(?:fs|ss)\d?|scatter|light ?loss|all$|[ls]als"
+    ),
     "event length": _words(r"(?:event|cell)[ _.-]?length|^length$"),
+    "Gaussian parameter": _whole(r"cent(?:er|re)|offset|width|residual|amplitude"),
     "instrument reading": _whole(
-        r"cent(?:er|re)|offset|width|residual|amplitude|pulse[ _]?width|hdr-\w+|doublet|ratio"
+        r"pulse[ _]?width|hdr-\w+|doublet|ratio"
         r"|mahalanobis\w*|(?:sort(?!il)|drop|trigger|plate(?!let)|tray|index|saturat|waveform|merged|phase).*"
         r"|(?:eccentricity|diffusivity|size|max intensity|total intensity|correlation|delta com"
         r"|cent(?:er|re) of mass|(?:radial|long axis|short axis) moment)\b.*"
@@ -55,19 +61,30 @@ _ROLES: dict[Role, re.Pattern[str]] = {
     ),
     "viability": _words(
         r"viab\w*|live\w*|dead\w*|l[/_ -]?d|cis-?pt|cisplatin\d*|zombie\w*|7-?aad|dapi|pi|fv[sd]\d*"
-        r"|propidium|sytox\w*|ghost|viadye\w*|viakrome\w*|draq7|to-?pro-?3|aqua|dump"
+        r"|propidium|sytox\w*|ghost|viadye\w*|viakrome\w*|draq7|to-?pro-?3|aqua|avid"
     ),
+    "dump": _words(r"dump"),
     "DNA": _words(
         r"dna[ _-]?\d*|intercalator|iridium|hoechst\d*|draq5|(?:ir19[13]|19[13]ir)(?:di|dd)?"
     ),
     "beads": _words(r"beads?\d*|beaddist|eq\d?(?:beads?)?"),
     "autofluorescence": _words(r"^af(?:[ _-]?\d)?(?:-[ahw])?$|autofluor\w*"),
 }
-_DYES = ("viability", "DNA")
+_DYES = ("viability", "dump", "DNA")
 _ANTIBODY = _words(r"cd\d+[a-z]*|ccr\d+|cxcr\d|hla-?[a-z]+|ig[adegm]|tcr\w*|ly-?6[cg]|foxp3")
 
 PULSE = re.compile(r"[-_. ](A|H|W|Area|Height|Width)$")
 """The suffix that says which measure of a pulse a channel holds."""
+_DIRECTIONS: dict[Literal["forward", "side"], re.Pattern[str]] = {
+    "forward": _words(r"[vbr]?fsc\d*[ahw]?|fs\d?|forward"),
+    "side": _words(r"[vbr]?[sb]sc\d*[ahw]?|ss\d?|side"),
+}
+_MEASURES: dict[Literal["area", "height", "width"], re.Pattern[str]] = {
+    "area": re.compile(r"(?i)(?:[-_. ]|^[fs]sc|lin|log)(?:a|area|int)(?: ?lin| ?log)?$"),
+    "height": re.compile(r"(?i)(?:[-_. ]|^[fs]sc|lin|log)(?:h|height|peak)(?: ?lin| ?log)?$"),
+    "width": re.compile(r"(?i)(?:[-_. ]|^[fs]sc|lin|log)(?:w|width|tof)(?: ?lin| ?log)?$"),
+}
+_DETECTOR_DYE = re.compile(r"(?i)(?:dapi|7-?aad|pi|aqua|hoechst.*)[-_. ]+(?:[ahw]|area|height)$")
 _NOT_A_MARKER = _words(
     r"fitc|pe|apc|percp|ecd|rd1|pc\d(?:\.\d)?|cy\d+(?:[.-]\d)?|pecy\d|h7|texas|tr|amcyan|alexa"
     r"|(?:bv|buv|bb|af|ax|qdot|qd|ef|efluor|fluor|cf|dazzle|fire|ko|pb|nuv|sb|nfb"
@@ -95,6 +112,30 @@ def role(channel: str, marker: str = "") -> Role:
         if any(map(pattern.search, [marker] if stained and kind in _DYES else names))
     )
     return next(found, "signal")
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What a column holds."""
+
+    role: Role
+    direction: Literal["forward", "side"] | None
+    """Of scatter."""
+    measure: Literal["area", "height", "width"] | None
+    """Of the pulse, where the name says."""
+    doubtful: bool
+    """Whether only a detector's name speaks for a dye: `7-AAD-A` may as well measure CD69."""
+
+
+def identify(channel: str, marker: str = "") -> Identity:
+    """Tell what a column holds. A frame's column has one name, which goes in as `channel`."""
+    kind, names = role(channel, marker), f"{channel} {marker}"
+    directions = (
+        d for d, words in _DIRECTIONS.items() if kind == "scatter" and words.search(names)
+    )
+    measures = (m for name in (channel, marker) for m, end in _MEASURES.items() if end.search(name))
+    doubtful = kind in _DYES and marker in ("", channel) and bool(_DETECTOR_DYE.search(channel))
+    return Identity(kind, next(directions, None), next(measures, None), doubtful)
 
 
 def names_a_marker(label: str) -> bool:

@@ -67,7 +67,7 @@ def describe_choices(cohort: Cohort, panel: Panel) -> Iterator[str]:
     if panel.functional:
         yield f"Markers to compare only ({len(panel.functional)}): {', '.join(panel.functional)}"
     listed = {entry.marker for entry in panel.entries}
-    idle = [(entry.reason, entry.marker) for entry in panel.entries if entry.use == "none"]
+    idle = [(entry.reason, entry.marker) for entry in panel.entries if not entry.analysed]
     others = [name for name in cohort.files[0].columns if name not in (*listed, "sample")]
     text = [name for name in others if not cohort.schema[name].is_numeric()]
     idle += [("not in the panel", name) for name in others if name not in text]
@@ -75,7 +75,7 @@ def describe_choices(cohort: Cohort, panel: Panel) -> Iterator[str]:
         yield f"Not used, {reason}: {', '.join(names)}"
     if text:
         yield f"Carried along as text or labels: {', '.join(text)}"
-    used = [entry for entry in panel.entries if entry.use != "none"]
+    used = [entry for entry in panel.entries if entry.analysed]
     transforms = _gathered(
         (f"{e.transform or 'none'} ({e.reason.removeprefix('shows state; ')})", e.marker)
         for e in used

@@ -64,7 +64,7 @@ def quick_panel(
             entry = known.get(
                 name, Entry(cohort.files[0].columns[name].channel, name, "none", None)
             )
-            undecided = entry.use == "none" and not entry.transform
+            undecided = not entry.analysed and not entry.transform
             known[name] = replace(
                 entry, use="lineage", transform="open" if undecided else entry.transform
             )
@@ -75,7 +75,7 @@ def quick_panel(
         panel = replace(panel, entries=tuple(entries))
     if cofactor is not None:
         changes: Any = {"transform": Arcsinh(cofactor), "reason": "as asked"}
-        entries = (e if e.use == "none" else replace(e, **changes) for e in panel.entries)
+        entries = (replace(e, **changes) if e.analysed else e for e in panel.entries)
         panel = replace(panel, entries=tuple(entries))
     return panel if markers is None and cofactor is None else complete_panel(panel, cohort, [])
 

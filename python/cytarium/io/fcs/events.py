@@ -148,7 +148,7 @@ class FcsFile(Source):
         limits = {}
         for index, channel in enumerate(self.header.channels):
             kind = role(channel.name, channel.marker)
-            light = kind in ("signal", "scatter", "viability", "DNA")
+            light = kind in ("signal", "scatter", "viability", "dump", "DNA")
             mass = METAL.search(channel.name) is not None
             if light and not mass and channel.range > 1 and not self.codings.get(channel.column):
                 floor = 0 if kind == "scatter" and channel.datatype == "I" else -np.inf

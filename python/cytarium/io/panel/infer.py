@@ -14,9 +14,9 @@ from cytarium._base.checks import listing
 from cytarium._base.names import METAL, fold, without_metal
 from cytarium.io.cohort import Cohort, CohortFile
 from cytarium.io.fcs.events import FcsFile
-from cytarium.io.panel.model import Entry, Panel
+from cytarium.io.panel.model import Entry, Panel, Use
 from cytarium.io.processed import are_small, looks_transformed
-from cytarium.io.roles import PULSE, is_functional, names_a_marker, role
+from cytarium.io.roles import PULSE, identify, is_functional, names_a_marker, role
 from cytarium.io.source import Column
 from cytarium.transforms.curves import Arcsinh, Logicle, Transform, estimate_width
 
@@ -100,7 +100,11 @@ def infer_panel(cohort: Cohort) -> Panel:
     entries = []
     for name, column in columns.items():
         if name in unused:
-            entries.append(Entry(column.channel, name, "none", None, unused[name]))
+            dye = (
+                unused[name] == "viability" and not identify(column.channel, column.marker).doubtful
+            )
+            use: Use = "viability" if dye else "none"
+            entries.append(Entry(column.channel, name, use, None, unused[name]))
             continue
         transform, reason = _fitted(evidence, name, column)
         if name in states:
@@ -123,7 +127,7 @@ def complete_panel(panel: Panel, cohort: Cohort, notes: list[str]) -> Panel:
         e.marker for e in entries if e.use != "none" and not cohort.schema[e.marker].is_numeric()
     ]:
         raise ValueError(f"The panel names {listing(text)} as markers, but they hold text.")
-    wanted = [entry.marker for entry in entries if entry.use != "none" and entry.transform]
+    wanted = [entry.marker for entry in entries if entry.analysed and entry.transform]
     wanted = wanted or [entry.marker for entry in entries if entry.transform]
     if not wanted:
         return replace(panel, entries=tuple(entries))

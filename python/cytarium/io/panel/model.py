@@ -21,7 +21,7 @@ from cytarium.io.source import Column
 from cytarium.transforms import Arcsinh, Logicle, Spillover
 from cytarium.transforms.curves import Transform, transformed
 
-Use: TypeAlias = Literal["lineage", "functional", "none"]
+Use: TypeAlias = Literal["lineage", "functional", "viability", "none"]
 # What a panel leaves to the files: the whole transform, or the cofactor of an arcsinh.
 Open: TypeAlias = Literal["open", "open cofactor"]
 
@@ -35,7 +35,7 @@ _COLUMNS = {
 }
 _USES: dict[str, Use] = {
     **{"lineage": "lineage", "type": "lineage", "functional": "functional"},
-    **{"state": "functional", "none": "none", "": "none", "na": "none"},
+    **{"state": "functional", "viability": "viability", "none": "none", "": "none", "na": "none"},
 }
 _TRANSFORMS = {
     **{"arcsinh": "arcsinh", "asinh": "arcsinh", "logicle": "logicle"},
@@ -54,6 +54,11 @@ class Entry:
     use: Use
     transform: Transform | Open | None
     reason: str = ""
+
+    @property
+    def analysed(self) -> bool:
+        """Whether this is a marker to map or to compare."""
+        return self.use in ("lineage", "functional")
 
 
 @dataclass(frozen=True)
@@ -104,6 +109,11 @@ class Panel:
     def functional(self) -> list[str]:
         """The markers to compare only."""
         return [e.marker or e.channel for e in self.entries if e.use == "functional"]
+
+    @property
+    def viability(self) -> list[str]:
+        """The dyes that mark dead cells."""
+        return [e.marker or e.channel for e in self.entries if e.use == "viability"]
 
     @property
     def transforms(self) -> dict[str, Transform]:
@@ -246,7 +256,8 @@ def _entry(sheet: Spreadsheet, row: int, found: dict[str, str | None]) -> Entry:
     use = _USES.get(fold(text["class"])) if found["class"] else "lineage"
     if use is None:
         raise ValueError(
-            f"In {where}, the class is {text['class']!r}. Write lineage, functional or none."
+            f"In {where}, the class is {text['class']!r}. Write lineage, functional, viability "
+            "or none."
         )
     kind = _TRANSFORMS.get(fold(text["transform"]))
     if kind is None:
@@ -259,7 +270,7 @@ def _entry(sheet: Spreadsheet, row: int, found: dict[str, str | None]) -> Entry:
     needed = {"arcsinh": ["cofactor"], "logicle": list("twma")}.get(kind, [])
     numbers = {name: sheet.number(row, found[name] or "") for name in filled if name in needed}
     try:
-        transform = None if use == "none" and not kind else _transform(kind, numbers)
+        transform = None if use in ("none", "viability") and not kind else _transform(kind, numbers)
     except ValueError as error:
         raise ValueError(f"In {where}, {error}") from None
     return Entry(text["channel"], text["marker"], use, transform, "as the panel says")
