@@ -115,6 +115,23 @@ def test_one_wild_cell_does_not_spoil_the_map(frame):
     assert errors[1] < 1.25 * errors[0]
 
 
+@pytest.mark.parametrize("options", [{}, {"cells": "all", "epochs": 10}], ids=["drawn", "all"])
+@pytest.mark.parametrize("where", ["one marker", "any marker", "whole cells"])
+@pytest.mark.parametrize("sizes", [(1e8, 1e30), (-1e30, -1e8), (3e38, 3e38), (300, 3000)])
+def test_a_few_wild_values_take_no_nodes_or_clusters(sizes, where, options):
+    rng, truth = np.random.default_rng(0), np.arange(20_000) % 4
+    x = rng.normal(4 * np.eye(4, 6)[truth], 0.4)
+    rows, values = rng.choice(len(x), 30, replace=False), np.geomspace(*sizes, 30)
+    if where == "whole cells":
+        x[rows] = values[:, None]
+    else:
+        x[rows, rng.integers(6, size=30) if where == "any marker" else 2] = values
+    som = cy.Som.fit(x, grid=(12, 12), **options).metacluster(4)
+    assert np.abs(som.codes).max() < 6
+    assert np.bincount(som.clusters[som.assign(x).node]) == pytest.approx([5000] * 4, abs=30)
+    assert som.coverage(x).uncovered[rows].all()
+
+
 @pytest.mark.parametrize("bad", [None, float("nan"), float("inf")])
 def test_a_value_that_is_not_finite_is_named_before_training(frame, bad):
     spoilt = frame.with_columns(frame["CD4"].clone().scatter(17, bad))

@@ -43,6 +43,40 @@ def test_arrays_give_arrays(som, cells, order):
     assert_array_equal(som.assign(array[::-1]).node, want["node"][::-1])
 
 
+def test_arrays_get_their_coverage_too(som, cells):
+    array, want = cells.select(MARKERS).to_numpy(), som.embed(cells, coverage=True)
+    assigned, embedded = som.assign(array, coverage=True), som.embed(array, coverage=True)
+    assert_array_equal(assigned.node, want["node"])
+    assert_array_equal(embedded.position[:, 1], want["embed_y"])
+    for found in (assigned, embedded):
+        assert_array_equal(found.surface_distance, want["surface_distance"])
+        assert_array_equal(found.uncovered, want["uncovered"])
+
+
+@pytest.mark.parametrize("rows", [0, 1, 30_000])
+@pytest.mark.parametrize("k", [1, 2])
+def test_nearest_nodes_of_a_lazy_frame(som, cells, rows, k):
+    for got, want in zip(som.nearest(cells[:rows].lazy(), k), som.nearest(cells, k), strict=True):
+        assert_array_equal(got, want[:rows], strict=True)
+
+
+def test_nothing_that_a_model_hands_out_can_change_it(som, cells):
+    named = som.metacluster(3).name_clusters({0: "T"})
+    tree = cy.Dissection(named).dissect(cells, "T", "T", k=2, grid=(3, 3))
+    before = tree.embed(cells)
+    for model in (named, tree, tree["T"]):
+        for name in dir(model):
+            value = None if name.startswith("_") else getattr(model, name)
+            if isinstance(value, list | dict):
+                kept = value.copy()
+                value.clear()
+                assert getattr(model, name) == kept
+            elif isinstance(value, np.ndarray):
+                with pytest.raises(ValueError, match="read-only"):
+                    value[0] = 1
+    assert_frame_equal(tree.embed(cells), before)
+
+
 def test_markers_are_matched_by_name(som, cells):
     assert som.assign(cells.select(cells.columns[::-1]))["node"].equals(som.assign(cells)["node"])
     for data in (cells, cells.lazy()):

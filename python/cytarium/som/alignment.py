@@ -35,7 +35,7 @@ _MOST_POPULATIONS = 5000
 
 def retrained(book: Codebook, grid: Grid, drawn: TrainingSet, device: str) -> training.Trained:
     """Move the codes onto `drawn`, neighbours together."""
-    cells = drawn.training_cells(book.weights)
+    cells = drawn.training_cells()
     schedule = training.Schedule.plan(
         grid, cells.total, _ELASTIC_EPOCHS, grow=True, radius=_ELASTIC_RADIUS
     )
@@ -61,7 +61,7 @@ def pinned(
 ) -> training.Trained:
     """Shape the map on the pinned cells and the `rest`, then settle it freely on `drawn`."""
     free = 0.0 if rest is None else rest.total / drawn.total
-    low, high = drawn.limits().T[:, :, None]
+    low, high = drawn.limits.T[:, :, None]
 
     def bias(totals: NDArray[np.float64], codes: Floats) -> NDArray[np.float64]:
         count = totals[-1].sum()
@@ -78,7 +78,7 @@ def pinned(
     last, source = len(plan.radii) - plan.settling, drawn if rest is None else rest
     shape = training.Schedule(plan.radii[:last], np.minimum(plan.cells[:last], len(source)), 0)
     settle = training.Schedule(plan.radii[last:], plan.cells[last:], plan.settling)
-    cells = source.training_cells(book.weights)
+    cells = source.training_cells()
     codes = training.train(book.codes, grid, source, cells, shape, device, bias=bias).codes
     for pin in pins:
         # Smoothing blurs a rare population into its neighbours, so its innermost nodes are reset.
@@ -86,7 +86,7 @@ def pinned(
         codes[inner] = [
             np.median(pin.columns[:, i :: len(inner)], axis=1) for i in range(len(inner))
         ]
-    return training.train(codes, grid, drawn, drawn.training_cells(book.weights), settle, device)
+    return training.train(codes, grid, drawn, drawn.training_cells(), settle, device)
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,9 @@ from cytarium._base.scale import Scale
 from cytarium._base.verb import Batches, FrameT, Outputs, Verb
 from cytarium._engine.interface import Projection
 from cytarium.som.clusters import COLUMNS, Choice
+from cytarium.som.mapper import clusters_of, scale_of, verb_of
 from cytarium.som.mapping import AXES, projection
-from cytarium.som.model import Som, clusters_of, scale_of, verb_of
+from cytarium.som.model import Som
 
 ROOT = "all"
 

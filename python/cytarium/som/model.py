@@ -1,75 +1,34 @@
-"""The `Som` model."""
+"""The `Som` model: training a map, and making other maps of it. `mapper` applies it to cells."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Self, overload
+from typing import Any, Literal, Self
 
 import numpy as np
 import polars as pl
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from cytarium._base.cells import Cells, Data, Floats, Frame, Markers, marker_names, require_markers
+from cytarium._base.cells import Data, Floats, Frame, Markers, marker_names, require_markers
 from cytarium._base.checks import one_of, valid_seed, whole
-from cytarium._base.model import Model, State
 from cytarium._base.sampling import count_cells
-from cytarium._base.scale import Scale
-from cytarium._base.verb import Batches, FrameT, Outputs, Verb
-from cytarium._engine.cpu import Cpu
-from cytarium._engine.interface import Codebook, Projection
+from cytarium._engine.interface import Codebook
 from cytarium.som import alignment, geometry, training
-from cytarium.som.clusters import COLUMNS, Choice, Clusters, Labels
+from cytarium.som.clusters import Choice, Clusters, Labels
 from cytarium.som.consensus import consensus
-from cytarium.som.coverage import SCHEMA, Coverage, Surface, measure_fit
+from cytarium.som.coverage import measure_fit
 from cytarium.som.grid import Grid, grid_positions, valid_grid
 from cytarium.som.hierarchy import Hierarchy, cut
 from cytarium.som.layouts import named_layout
-from cytarium.som.mapping import AXES, MAX_NEIGHBOURS, mapping_verb, projection
+from cytarium.som.mapper import Mapper, clusters_of
 from cytarium.som.node_statistics import NodeStatistics
 from cytarium.som.training_set import TrainingSet
 
 
-class Assignment(NamedTuple):
-    """Nodes, and the distances from cells to them."""
-
-    node: NDArray[np.int32]
-    distance: Floats
-
-
 @dataclass(frozen=True, eq=False, repr=False)
-class Som(Model):
+class Som(Mapper):
     """A trained self-organizing map. Make one with `fit` or `from_codes`."""
-
-    markers: list[str]
-    grid: Grid
-    codes: Floats
-    """Each node's marker values (nodes x markers), in the data's units."""
-    positions: Floats
-    """Each node's place in the embedding (nodes x 2 or 3)."""
-    marker_weights: Floats
-    """The distance to a node is the length of `marker_weights * (cell - code)`."""
-    _scale: Scale | None
-    _measured: NodeStatistics | None = None
-    _surface: Surface | None = None
-    _clusters: Clusters | None = None
-
-    def __post_init__(self) -> None:
-        nodes, markers = math.prod(valid_grid(self.grid)), len(self.markers)
-        allowed: dict[str, list[tuple[int, ...]]] = {
-            "codes": [(nodes, markers)],
-            "positions": [(nodes, 2), (nodes, 3)],
-            "marker_weights": [(markers,)],
-        }
-        for name, shapes in allowed.items():
-            values = np.array(getattr(self, name), np.float32, order="C")
-            if values.shape not in shapes:
-                wanted = " or ".join(map(str, shapes))
-                raise ValueError(f"`{name}` must have shape {wanted}, not {values.shape}.")
-            if not np.isfinite(values).all():
-                raise ValueError(f"`{name}` holds NaN or infinite values.")
-            values.setflags(write=False)
-            object.__setattr__(self, name, values)
 
     def __repr__(self) -> str:
         return f"Som({' x '.join(map(str, self.grid))} nodes, {len(self.markers)} markers)"
@@ -109,13 +68,12 @@ class Som(Model):
         if cells == "all" and by is not None:
             raise ValueError('`cells="all"` cannot balance the groups of `by`. Choose one of them.')
         size = None if cells is None or cells == "all" else whole("cells", cells, 1)
-        drawn = TrainingSet.draw(data, names, math.prod(sides), seed=seed, size=size, by=by)
-        if cells == "all":
-            source = drawn.every_cell(data, names, weights)
-        else:
-            source = drawn.training_cells(weights)
+        drawn = TrainingSet.draw(
+            data, names, weights, math.prod(sides), seed=seed, size=size, by=by
+        )
+        source = drawn.every_cell(data, names) if cells == "all" else drawn.training_cells()
         schedule = training.Schedule.plan(sides, source.total, epochs, grow=cells != "all")
-        start = training.principal_start(drawn, weights, sides, seed)
+        start = training.principal_start(drawn, sides, seed)
         trained = training.train(start, sides, drawn, source, schedule, device)
         return cls._of(names, sides, trained, weights, drawn)
 
@@ -128,98 +86,8 @@ class Som(Model):
         The grid's first axis varies fastest. Such a map does not check the scale of data.
         """
         matrix, sides = np.asarray(codes), valid_grid(grid)
-        names = list(marker_names(matrix, markers))
+        names = marker_names(matrix, markers)
         return cls(names, sides, matrix, grid_positions(sides), np.ones(len(names), "f"), None)
-
-    @overload
-    def assign(
-        self, data: FrameT, *, coverage: bool = ..., prefix: str = ..., device: str = ...
-    ) -> FrameT: ...
-    @overload
-    def assign(self, data: NDArray[Any], *, device: str = ...) -> Assignment: ...
-    def assign(
-        self, data: Data, *, coverage: bool = False, prefix: str = "", device: str = "auto"
-    ) -> Frame | Assignment:
-        """Add each cell's nearest `node`, its `node_distance`, and its `cluster` if there are any.
-
-        `coverage` adds that method's columns too. An array gives the pair (node, distance).
-        """
-        verb = verb_of(self, None, device, data, coverage=coverage)
-        if isinstance(data, Frame):
-            return _add(verb, data, prefix, COLUMNS)
-        out = verb.outputs(data)
-        return Assignment(np.asarray(out["node"]), np.asarray(out["node_distance"]))
-
-    @overload
-    def embed(
-        self, data: FrameT, *, n: int = ..., k: int = ..., a: float = ..., weights: str = ...,
-        coverage: bool = ..., prefix: str = ..., device: str = ...,
-    ) -> FrameT: ...  # fmt: skip
-    @overload
-    def embed(
-        self, data: NDArray[Any], *, n: int = ..., k: int = ..., a: float = ..., weights: str = ...,
-        device: str = ...,
-    ) -> Floats: ...  # fmt: skip
-    def embed(
-        self,
-        data: Data,
-        *,
-        n: int = 15,
-        k: int = 40,
-        a: float = 1.0,
-        weights: str = "smooth",
-        coverage: bool = False,
-        prefix: str = "",
-        device: str = "auto",
-    ) -> Frame | Floats:
-        """Add `embed_x`, `embed_y` (and `embed_z` on a 3-D map), and all that `assign` adds.
-
-        An array gives the coordinates alone (cells x 2 or 3).
-
-        Args:
-            data: Cells with the map's markers, on the scale of its training data.
-            n: The neighbour whose distance sets the width of the weights; larger is smoother.
-            k: How many nearest nodes place a cell. `n` and `k` shrink to fit a small map.
-            a: How strongly pairs of nodes that lie far apart in the embedding are discounted.
-            weights: "smooth", or "paper" for the EmbedSOM paper's formula.
-            coverage: Whether to add the columns of `coverage` too.
-            prefix: Goes before each new column's name, to keep an earlier result.
-            device: "auto", "cpu" or "gpu".
-        """
-        verb = verb_of(
-            self, projection(len(self.codes), n, k, a, weights), device, data, coverage=coverage
-        )
-        if isinstance(data, Frame):
-            return _add(verb, data, prefix, AXES + COLUMNS)
-        # The columns are the rows of one matrix.
-        return np.asarray(np.asarray(verb.outputs(data)["embed_x"]).base).T
-
-    def expr(
-        self,
-        *,
-        embed: bool = True,
-        n: int = 15,
-        k: int = 40,
-        a: float = 1.0,
-        weights: str = "smooth",
-        coverage: bool = False,
-        prefix: str = "",
-        device: str = "auto",
-    ) -> pl.Expr:
-        """Return `embed` (or `assign`, with `embed=False`) as a struct expression, "som"."""
-        settings = projection(len(self.codes), n, k, a, weights) if embed else None
-        return verb_of(self, settings, device, None, coverage=coverage).expr(prefix).alias("som")
-
-    def nearest(self, data: pl.DataFrame | NDArray[Any], k: int) -> Assignment:
-        """Return each cell's `k` nearest nodes and the distances (cells x k), nearest first."""
-        k = whole("k", k, 1, min(len(self.codes), MAX_NEIGHBOURS))
-
-        def compute(cells: Cells, batches: Batches) -> Outputs:
-            nodes, distances = Cpu().nearest(self._book, batches, len(cells), k)
-            return {"node": nodes.view(np.int32), "distance": distances}
-
-        out = Verb("Searching", self.markers, self._scale, {}, compute).outputs(data)
-        return Assignment(np.asarray(out["node"]), np.asarray(out["distance"]))
 
     @property
     def clusters(self) -> Labels | None:
@@ -279,21 +147,6 @@ class Som(Model):
             layout = named_layout(layout, self._book, self.grid, self._statistics, valid_seed(seed))
         return replace(self, positions=np.asarray(layout))
 
-    @overload
-    def coverage(self, data: FrameT, *, prefix: str = ..., device: str = ...) -> FrameT: ...
-    @overload
-    def coverage(self, data: NDArray[Any], *, device: str = ...) -> Coverage: ...
-    def coverage(self, data: Data, *, prefix: str = "", device: str = "auto") -> Frame | Coverage:
-        """Add each cell's `surface_distance` from the map, and whether it is `uncovered`.
-
-        About 1% of cells like the training cells are. An array gives the pair.
-        """
-        verb = replace(verb_of(self, None, device, data, coverage=True), schema=SCHEMA)
-        if isinstance(data, Frame):
-            return _add(verb, data, prefix, ())
-        out = verb.outputs(data)
-        return Coverage(*(np.asarray(out[name]) for name in SCHEMA))
-
     def calibrate(self, data: Data, *, by: str | None = None, seed: int = 0) -> Self:
         """Return the same map with its coverage and its nodes' statistics learnt from `data`.
 
@@ -344,10 +197,7 @@ class Som(Model):
         `cell_distance` is the median of the cells' own moves.
         """
         if population is None:
-            data, population = (
-                _add(verb_of(self, None, "auto", data), data, "", ()),
-                str(clusters_of(self).columns[-1].name),
-            )
+            data, population = self.assign(data), clusters_of(self).columns[-1].name
         markers = list(dict.fromkeys(self.markers + other.markers))
         groups, members = alignment.populations(data, markers, population, 0)
 
@@ -390,7 +240,9 @@ class Som(Model):
 
     def _draw(self, data: Data, by: str | None, seed: int) -> TrainingSet:
         require_markers(data, self.markers)
-        drawn = TrainingSet.draw(data, self.markers, len(self.codes), seed=valid_seed(seed), by=by)
+        drawn = TrainingSet.draw(
+            data, self.markers, self.marker_weights, len(self.codes), seed=valid_seed(seed), by=by
+        )
         # Mapping some of the cells refuses data on another scale.
         self.assign(drawn.columns[:, :4096].T, device="cpu")
         return drawn
@@ -419,7 +271,7 @@ class Som(Model):
         book = Codebook(trained.codes, weights, grid_positions(grid))
         statistics, surface = measure_fit(book, grid, drawn, trained.counts)
         return cls(
-            list(markers),
+            tuple(markers),
             grid,
             book.codes,
             book.positions,
@@ -430,77 +282,9 @@ class Som(Model):
         )
 
     @cached_property
-    def _unchecked(self) -> Self:
-        """The map without its check of scale, for points that are not drawn from the data."""
-        return replace(self, _scale=None)
-
-    @cached_property
     def _statistics(self) -> NodeStatistics:
         return self._measured or NodeStatistics.guessed(self._book)
 
     @cached_property
     def _hierarchy(self) -> Hierarchy:
         return Hierarchy.of(self._book, self._statistics)
-
-    @cached_property
-    def _book(self) -> Codebook:
-        return Codebook(self.codes, self.marker_weights, self.positions)
-
-    def _state(self) -> State:
-        return {
-            "markers": self.markers,
-            "grid": self.grid,
-            "codes": self.codes,
-            "positions": self.positions,
-            "marker_weights": self.marker_weights,
-            "scale": None if self._scale is None else self._scale.state(),
-            "survey": self._measured and self._measured.state(),
-            "surface": self._surface and self._surface.state(),
-            "clusters": self._clusters and self._clusters.state(),
-        }
-
-    @classmethod
-    def _from_state(cls, state: State) -> Self:
-        markers = list(state["markers"])
-        return cls(
-            markers,
-            tuple(state["grid"]),
-            state["codes"],
-            state["positions"],
-            state["marker_weights"],
-            state["scale"] and Scale.from_state(state["scale"], len(markers)),
-            state["survey"] and NodeStatistics.from_state(state["survey"]),
-            state["surface"] and Surface.from_state(state["surface"], len(state["codes"])),
-            state["clusters"] and Clusters.from_state(state["clusters"], len(state["codes"])),
-        )
-
-
-def clusters_of(som: Som) -> Clusters:
-    """Return a map's clusters, or raise a ValueError if it has none."""
-    if som._clusters is None:
-        raise ValueError("The map has no clusters yet. Call `metacluster` first.")
-    return som._clusters
-
-
-def scale_of(som: Som) -> Scale | None:
-    """Return the range of a map's training cells, if it has seen any."""
-    return som._scale
-
-
-def verb_of(
-    som: Som, settings: Projection | None, device: str, data: Data | None, *, coverage: bool = False
-) -> Verb:
-    """Return the verb that assigns `data` to a map, and embeds it if there are `settings`."""
-    cells = len(data) if isinstance(data, pl.DataFrame | np.ndarray) else None
-    labels = [] if som._clusters is None else som._clusters.columns
-    verb = mapping_verb(som._book, som.markers, som._scale, labels, settings, device, cells)
-    if not coverage:
-        return verb
-    if som._surface is None:
-        raise ValueError("This map has seen no cells, so it covers none. Call `calibrate` first.")
-    return som._surface.extend(verb, som._book, som.grid)
-
-
-def _add(verb: Verb, data: Any, prefix: str, owned: Sequence[str]) -> Frame:
-    added: Frame = verb.add_to(data, prefix, stale=[c for c in owned if c not in verb.schema])
-    return added

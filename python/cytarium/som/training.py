@@ -68,13 +68,12 @@ class Schedule:
         return cls(np.r_[radii, np.full(settling, _SETTLING_RADIUS)], cells, settling)
 
 
-def principal_start(drawn: TrainingSet, weights: Floats, grid: Grid, seed: int) -> Floats:
+def principal_start(drawn: TrainingSet, grid: Grid, seed: int) -> Floats:
     """Spread the codes over the cells' leading principal components, longest side first."""
-    low, high = drawn.limits().T[:, :, None]
-    cells = drawn.columns[:, :1000].clip(low, high).astype(np.float64)
+    cells = drawn.columns[:, :1000].astype(np.float64)
     centre = cells.mean(axis=1)
     cells -= centre[:, None]
-    rest = cells * weights[:, None]
+    rest = cells * drawn.weights[:, None]
     rng = np.random.default_rng((seed, 0, 2))
     codes = np.tile(centre, (math.prod(grid), 1))
     steps = grid_positions(grid) / (np.array(grid) - 1) * 2 - 1
