@@ -124,7 +124,7 @@ def processing(cells, folder):
         ),
     ]
     seconds, other = (
-        timed(lambda: cy.write_fcs(cells, folder / "ours.fcs"))[0],
+        timed(lambda: cy.write_fcs(cells, folder / "ours.fcs", overwrite=True))[0],
         timed(by_flowio, 1)[0],
     )
     equal = cy.read_fcs(folder / "ours.fcs").drop("sample").equals(cells)
@@ -140,7 +140,7 @@ def cells(events):
 
 
 def make(path, events):
-    cy.write_fcs(pl.concat([cells(events // 8)] * 8, rechunk=False), path)
+    cy.write_fcs(pl.concat([cells(events // 8)] * 8, rechunk=False), path, overwrite=True)
 
 
 def main():

@@ -78,8 +78,12 @@ def other_jobs(case):
     """As `map_jobs`, for the features that do not depend on the map."""
     frame, markers, fcs = case.frame, case.markers, case.folder / "cells.fcs"
     numbers = frame.select(markers)
-    cy.write_fcs(numbers, fcs)
-    yield "write_fcs", case.forms(lambda x: cy.write_fcs(x, fcs), array=False, data=numbers), None
+    cy.write_fcs(numbers, fcs, overwrite=True)
+    yield (
+        "write_fcs",
+        case.forms(lambda x: cy.write_fcs(x, fcs, overwrite=True), array=False, data=numbers),
+        None,
+    )
     read = {"frame": lambda: cy.read_fcs(fcs), "lazy": lambda: collected(cy.scan_fcs(fcs))}
     info = {"command": lambda: command("info", fcs)}
     yield "read_fcs", read, ("fcsparser", lambda: lambda: read_fcsparser(fcs), 1)

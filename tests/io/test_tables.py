@@ -1,3 +1,5 @@
+import re
+
 import polars as pl
 import pytest
 import xlsxwriter
@@ -38,6 +40,53 @@ def test_a_table_reads_the_same_however_it_was_saved(saved, text, encoding):
 def test_symbols_and_accents_are_never_taken_for_another_encoding(saved, word, encoding, rows):
     table = read_table(saved(f"{word},b\n" + f"x,{word}\n" * rows, encoding=encoding))
     assert (table.columns, table.rows[-1]) == ((word, "b"), ("x", word))
+
+
+@pytest.mark.parametrize("rows", [1, 30])
+@pytest.mark.parametrize(
+    ("words", "encoding"),
+    [
+        *((words, "cp1251") for words in ["контроль,лечение", "\u041c,Ж", "до,шок", "CD4,Пациент"]),
+        ("έλεγχος,θεραπεία", "cp1253"),
+        ("对照,治疗", "gbk"),
+        ("próba,Michałek", "cp1250"),
+        ("Müller,x", "mac_roman"),
+    ],
+)
+def test_another_encoding_is_refused_and_never_garbled(saved, words, encoding, rows):
+    with pytest.raises(ValueError, match="Save it as CSV UTF-8"):
+        read_table(saved("a,b\n" + f"{words}\n" * rows, encoding=encoding))
+
+
+@pytest.mark.parametrize(
+    "text", ["não é infecção", "Größe", "Hämäläinen", "déjà à 37°C", "2\xd710³ µl", "ÉTÉ", "créée"]
+)
+def test_western_text_is_not_taken_for_another_script(saved, text):
+    assert read_table(saved(f"a,b\nx,{text}\n", encoding="cp1252")).rows == (("x", text),)
+
+
+@pytest.mark.parametrize("error", ["#REF!", "#DIV/0!", "#NAME?", "#N/A", "#VALUE!"])
+@pytest.mark.parametrize("left", [0, 2])
+def test_a_failed_formula_is_named(tmp_path, saved, error, left):
+    with xlsxwriter.Workbook(tmp_path / "book.xlsx") as book:
+        sheet = book.add_worksheet()
+        for index, row in enumerate([["type", "CD3", "CD4"], ["T", 1, 1], ["B", None, -1]], 1):
+            sheet.write_row(index, left, row)
+        sheet.write_formula(3, left + 1, "=Z1", value=error)
+    for table in (tmp_path / "book.xlsx", saved(f"\ntype,CD3,CD4\nT,1,1\nB,{error},-1\n")):
+        with pytest.raises(ValueError, match=f"row 4 .* 'CD3' is {re.escape(error)}"):
+            read_table(table)
+
+
+def test_a_table_is_found_behind_a_worksheet_of_notes(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "book.xlsx") as book:
+        book.add_worksheet("Notes").write_column(0, 0, ["Our study", "Made on Monday", "#REF!"])
+        sheet = book.add_worksheet("Types")
+        for index, row in enumerate([["type", "CD3"], ["T", 1]]):
+            sheet.write_row(index, 0, row)
+    table = read_table(tmp_path / "book.xlsx")
+    assert table.rows == (("T", "1"),)
+    assert "worksheet 'Types'; it also has 'Notes'" in table.source
 
 
 @pytest.mark.parametrize("text", [",CD3\nT,1\nB,-1\n", "Types\n,CD3\nT,1\nB,-1\n"])

@@ -118,6 +118,8 @@ def test_the_matrix_is_matched_by_name_or_number(fcs, names):
     "text",
     [
         "FL1-A,FL2-A\n1,0.1\n0,1\n",
+        "# FL1-A,FL2-A\n1,0.1\n0,1\n",
+        "# made on Monday, by hand\n# FL1-A,FL2-A\n1.0e+00,1.0e-01\n0.0e+00,1.0e+00\n",
         ";FL1-A;FL2-A\nFL2-A;0;100\nFL1-A;100;10,0\n",
         ",FL1-A :: CD3,FL2-A\nFITC,1,0.1\nPE,0,1\n",
     ],
@@ -125,6 +127,50 @@ def test_the_matrix_is_matched_by_name_or_number(fcs, names):
 def test_a_given_matrix_replaces_the_files_own(fcs, saved, text):
     path = fcs([30, 100], ["FL2-A", "FL1-A=CD3"], keywords=spill(DETECTORS[:2], MATRIX[:2, :2]))
     assert cy.read_fcs(path, compensate=saved(text)).row(0) == (20, 100, "a")
+
+
+@pytest.mark.parametrize("value", ["2,1,2,1,000,0,100,0,000,1,000", "2,A,B,1,0,1,0E-1,0,0,1,0"])
+def test_a_keyword_with_decimal_commas(fcs, value):
+    assert cy.read_fcs(fcs([100, 30], "AB", keywords={"$SPILLOVER": value})).row(0)[:2] == (100, 20)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ",A,B,C\nC,0,0.5,1\nA,1,0.1,0\n",
+        "dye,A,B,C\nFITC,100,10,0\nAPC,0,50,100\n",
+        "A,B,C\n1,0.1,0\n0,0.5,1\n",
+    ],
+)
+def test_a_channel_with_no_dye_spills_into_no_other(fcs, saved, text):
+    assert cy.read_fcs(fcs([100, 30, 8], "ABC"), compensate=saved(text)).row(0)[:3] == (100, 16, 8)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("1,0.1\n0,1\n", "first row must name the channels"),
+        ("A,B\n1,0\n0,1\n1,1\n", "3 rows and 2 channels"),
+        ("A,B,C\n1,1,0\n0,0,1\n", "Name the rows"),
+        ("A,B\n1,0.1\nx,1\n", "row 3 .* 'x', which is not a number"),
+    ],
+)
+def test_a_matrix_that_could_be_read_two_ways_is_refused(saved, text, message):
+    with pytest.raises(ValueError, match=message):
+        cy.transforms.Spillover.read(saved(text))
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        spill("AB", [[1, 1e-6], [0, 1]]),
+        spill("AB", [[1, 0.4], [0.3, 1]]) | {"BDSPECTRAL UNMIXED": "CD3-A"},
+        spill("AB", [[0.2, 1], [0, 0]]) | {"$CYT": "FACSDiscover S8"},
+    ],
+)
+def test_a_spectral_files_matrix_changes_nothing(fcs, keywords):
+    path = fcs([4e6, 30, 5], ["A", "B", "CD3-A"], keywords=keywords)
+    assert cy.read_fcs(path).row(0)[:3] == (4e6, 30, 5)
 
 
 @pytest.mark.parametrize("value", ["2,A,B,1,1,1,1", "2,A,B,1,0,1", "2,A,B,1,x,0,1"])

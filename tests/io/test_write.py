@@ -128,6 +128,17 @@ def test_anndata_follows_scverse_and_comes_back(tmp_path):
     assert_frame_equal(back, cells, check_column_order=False, check_dtypes=False)
 
 
+@pytest.mark.filterwarnings("error:.*slash")
+def test_any_column_name_survives_an_h5ad_file(tmp_path):
+    anndata = pytest.importorskip("anndata")
+    names = ["CD4/CD8", "Live/Dead", "Live_Dead", "_index", "."]
+    cells = pl.DataFrame({name: [float(n)] for n, name in enumerate(names)}).cast(pl.Float32)
+    adata = cy.to_anndata(cells, ["CD4/CD8"])
+    assert list(adata.obs) == ["Live_Dead_2", "Live_Dead", "__index", "_"]
+    adata.write_h5ad(tmp_path / "cells.h5ad")
+    assert_frame_equal(cy.from_anndata(anndata.read_h5ad(tmp_path / "cells.h5ad")), cells)
+
+
 def test_anndata_layers_sparse_values_and_cell_names():
     anndata, sparse = pytest.importorskip("anndata"), pytest.importorskip("scipy.sparse")
     adata = anndata.AnnData(np.zeros((2, 2)), layers={"raw": sparse.csr_matrix(np.eye(2))})
@@ -137,12 +148,15 @@ def test_anndata_layers_sparse_values_and_cell_names():
     assert list(cy.to_anndata(cells, ["0"]).obs_names) == ["p", "q"]
 
 
-def test_no_other_file_is_replaced_unasked(saved):
+def test_no_file_is_replaced_unasked(saved, tmp_path):
     cells = pl.DataFrame({"A": [1.0]})
-    for path in (saved("file,group"), saved("FCS3.0  cut short", "damaged.fcs")):
+    [export] = cy.write_fcs(cells * 2, tmp_path / "export.fcs")
+    for path in (saved("file,group"), saved("", "empty.fcs"), export):
+        before = path.read_bytes()
         with pytest.raises(ValueError, match="overwrite=True"):
             cy.write_fcs(cells, path)
-    assert cy.read_fcs(cy.write_fcs(cells, saved("", "empty.fcs")))["A"].to_list() == [1]
+        assert path.read_bytes() == before
+        assert cy.read_fcs(cy.write_fcs(cells, path, overwrite=True))["A"].to_list() == [1]
 
 
 def test_numbered_samples_stay_apart(tmp_path):

@@ -5,20 +5,21 @@ import io
 import math
 import re
 import unicodedata
+import warnings
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from statistics import median_high
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import polars as pl
 
 from cytarium._base.checks import kind_of, listing
 from cytarium._base.files import PathLike, atomic
 from cytarium._base.names import fold
-from cytarium._base.text import NUMBER, THOUSANDS, decode, read_number
+from cytarium._base.text import GARBLED, NUMBER, THOUSANDS, decode, read_number
 
 TableLike: TypeAlias = PathLike | pl.DataFrame
 Row: TypeAlias = tuple[int, list[str]]
@@ -26,6 +27,9 @@ Row: TypeAlias = tuple[int, list[str]]
 
 FORMULA = r"'*\s*[=+@\t\r-]"
 """Starts text that a spreadsheet would run. An apostrophe before it keeps it text."""
+
+FORMULA_ERROR = r"#(?:N/A|N/D|NV|\u041d/\u0414|##+|[¡¿]?\w[\w/.]+[!?])|Err:\d{3}"
+"""What a spreadsheet shows for a formula that failed, such as #REF!, in any language."""
 
 MAX_BYTES = 50_000_000
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -92,7 +96,7 @@ def read_table(
 
     Empty rows and columns, titles above the header and repeats of the header are dropped.
     `kind` names the table in messages. A row that holds one of the column names in `expect` is
-    the header; it also picks the sheet of a workbook, which is otherwise the first one used.
+    the header; it also picks the worksheet, which is otherwise the first that holds a table.
     """
     if isinstance(table, pl.DataFrame):
         cells = [[_text(value) for value in row] for row in [table.columns, *table.rows()]]
@@ -107,9 +111,7 @@ def read_table(
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"Cannot read {source}: it is over {MAX_BYTES // 10**6} MB.")
     if path.suffix.lower() in WORKBOOKS:
-        sheets = [rows for rows in _sheets(path, source) if rows]
-        named = (rows for rows in sheets if _expected(rows, expect) is not None)
-        separator, rows = "", next(named, sheets[0] if sheets else [])
+        separator, (source, rows) = "", _worksheet(path, source, expect)
     else:
         separator, rows = split_text(text_of(path.read_bytes(), source), source)
     return replace(_shape(source, rows[header_index(rows, expect) :]), semicolons=separator == ";")
@@ -135,6 +137,12 @@ def text_of(content: bytes, source: str) -> str:
     """Return the text of a file, or raise a ValueError that names it by `source`."""
     if (text := decode(content)) is None or "\0" in text:
         raise ValueError(f"Cannot read {source}: it is not text. Save it as CSV UTF-8 or .xlsx.")
+    # Of the encodings, only Windows-1252 has a byte for each accented letter.
+    if len(text) == len(content) and not text.isascii() and (word := GARBLED.search(text)):
+        raise ValueError(
+            f"Cannot read {source}: its encoding is unclear, and would give text such as "
+            f"{word[0]!r}. Save it as CSV UTF-8 or .xlsx."
+        )
     return text
 
 
@@ -167,10 +175,17 @@ def header_index(rows: list[Row], expect: Collection[str] = ()) -> int:
         below = median_high(filled[index + 1 :])
         # The corner above a column of row names is often left empty.
         corner = _indent(cells) > _indent(rows[index + 1][1])
-        note = cells[0].startswith("# ") or filled[index] + corner < min(below, 3)
-        if not note:
+        # numpy puts "# " before the header of a table of numbers.
+        heads = len(cells) == len(rows[index + 1][1]) and are_numbers(rows[index + 1][1])
+        remark = cells[0].startswith("# ") and not heads
+        if not remark and filled[index] + corner >= min(below, 3):
             return index
     return 0
+
+
+def are_numbers(cells: Collection[str]) -> bool:
+    """Whether every one of `cells` is a number."""
+    return all(map(NUMBER.fullmatch, cells))
 
 
 def _expected(rows: list[Row], expect: Collection[str]) -> int | None:
@@ -193,29 +208,75 @@ def _text(value: object) -> str:
     return str(value).translate(_INVISIBLE).replace("\xa0", " ").strip()
 
 
-def _sheets(path: Path, source: str) -> Iterator[list[Row]]:
+def _worksheet(path: Path, source: str, expect: Collection[str]) -> tuple[str, list[Row]]:
+    """Return what to call the worksheet that holds the table, and its rows."""
+    sheets, wanted = _worksheets(path, source), set(map(fold, expect))
+
+    def fit(name: str) -> tuple[int, bool]:
+        head = [cells for _, cells in sheets[name][:_HEAD_ROWS]]
+        hits = max(len(wanted.intersection(map(fold, cells))) for cells in head)
+        return hits, sum(sum(map(bool, cells)) > 1 for cells in head) > 1
+
+    chosen = max(sheets, key=fit, default="")
+    if others := [name for name in sheets if name != chosen]:
+        source += f" (worksheet {chosen!r}; it also has {listing(others)})"
+    return source, sheets.get(chosen, [])
+
+
+def _worksheets(path: Path, source: str) -> dict[str, list[Row]]:
+    """Return the rows in use of each visible worksheet that has any."""
     import fastexcel
 
+    found = {}
     try:
         book = fastexcel.read_excel(path)
         for name in book.sheet_names:
             sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
             if sheet.visible == "visible" and sheet.width:
-                cells = [
+                found[name] = [
                     [_text(cell).removesuffix(" 00:00:00") for cell in row]
                     for row in sheet.to_polars().rows()
                 ]
-                yield [row for row in enumerate(cells, 1) if any(row[1])]
     except fastexcel.FastExcelError as error:
         cause = str(error).splitlines()[0]
         raise ValueError(f"Cannot read {source} as a workbook ({cause}).") from error
+    if path.suffix.lower() in (".xlsx", ".xlsm"):
+        _restore_errors(path, found)
+    used = {name: [row for row in enumerate(found[name], 1) if any(row[1])] for name in found}
+    return {name: rows for name, rows in used.items() if rows}
+
+
+def _restore_errors(path: Path, sheets: dict[str, list[list[str]]]) -> None:
+    """Write each failed formula's error into its cell, which fastexcel leaves empty."""
+    import openpyxl
+
+    with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        for name, rows in sheets.items():
+            sheet: Any = book[name]
+            sheet.reset_dimensions()  # Some programs state them wrongly.
+            cells = [cell for line in sheet.rows for cell in line if cell.value is not None]
+            # fastexcel's rows start at the first column in use.
+            left = min((cell.column for cell in cells), default=1)
+            for cell in cells:
+                if cell.data_type == "e":
+                    rows[cell.row - 1][cell.column - left] = str(cell.value)
 
 
 def _shape(source: str, rows: list[Row]) -> Spreadsheet:
     """Make a table of a header and the rows under it."""
     names, body = named_columns(source, rows)
     values = tuple(tuple(cells[i] if i < len(cells) else "" for i in names) for _, cells in body)
+    for (number, _), cells in zip(body, values, strict=True):
+        for name, cell in zip(names.values(), cells, strict=True):
+            refuse_formula_error(cell, f"row {number} of {source}, {name or 'the first column'!r}")
     return Spreadsheet(source, tuple(names.values()), values, tuple(number for number, _ in body))
+
+
+def refuse_formula_error(cell: str, where: str) -> None:
+    """Raise a ValueError if `cell` is what a failed formula left behind."""
+    if re.fullmatch(FORMULA_ERROR, cell):
+        raise ValueError(f"In {where} is {cell}, from a formula that failed. Correct that cell.")
 
 
 def named_columns(source: str, rows: list[Row]) -> tuple[dict[int, str], list[Row]]:
@@ -224,6 +285,9 @@ def named_columns(source: str, rows: list[Row]) -> tuple[dict[int, str], list[Ro
     body = [row for row in rows[1:] if row[1] != header]
     if not body:
         raise ValueError(f"Cannot use {source}: it needs a header and at least one row under it.")
+    for cell in header:
+        refuse_formula_error(cell, f"row {rows[0][0]} of {source}, a heading")
+    header = [header[0].removeprefix("# "), *header[1:]]
     if all(len(cells) == len(header) + 1 for _, cells in body) and any(c[-1] for _, c in body):
         header = ["", *header]  # R writes no field above the row names.
     used = sorted({i for _, cells in [(0, header), *body] for i, cell in enumerate(cells) if cell})

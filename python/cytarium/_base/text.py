@@ -7,6 +7,14 @@ from collections.abc import Sequence
 ENCODINGS = ("utf_8", "utf_16", "cp1252")
 """Those that spreadsheets write. With more to choose from, accents are taken for other scripts."""
 
+GARBLED = re.compile(
+    r"[À-ÖØ-öø-ÿ]{5}"
+    r"|(?<![A-Za-zÀ-ÿ])(?!(?i:[àáäåèéíóöøüþ]{1,3})(?![À-ÿ]))[À-ÖØ-öø-ÿ]+(?![A-Za-zÀ-ÿ])"
+    r"|[A-Za-z][ŠŽŸ£³¹¿][a-z]"
+)
+"""What other scripts become when read as Windows-1252, and Western text never holds: a word of
+accented letters alone (short ones such as "à" aside), or a sign in the middle of a word."""
+
 MINUS = "\N{MINUS SIGN}"
 _SIGN = f"[+{MINUS}-]?"
 

@@ -1,5 +1,7 @@
 """To and from AnnData, laid out as scanpy and pytometry expect it."""
 
+import re
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -12,13 +14,15 @@ from cytarium._base.runtime import optional
 
 _EMBEDDING, _AXES = "X_embedsom", ("embed_x", "embed_y", "embed_z")
 _NAMES = "obs_names"
+_RENAMED = "cytarium_columns"
 
 
 def to_anndata(data: Frame, markers: Markers) -> Any:
     """Return an AnnData with `markers` as float32 in `X`, and the other columns in `obs`.
 
     Text becomes categorical, as do `cluster` and `node`. The embedding goes to
-    `obsm["X_embedsom"]`, for `scanpy.pl.embedding(adata, "embedsom")`.
+    `obsm["X_embedsom"]`, for `scanpy.pl.embedding(adata, "embedsom")`. An h5ad file allows
+    no "/" in the name of a column of `obs`, so "_" takes its place until `from_anndata`.
     """
     anndata, pandas = optional("anndata", "anndata"), optional("pandas", "anndata")
     schema_of(data)
@@ -35,9 +39,12 @@ def to_anndata(data: Frame, markers: Markers) -> Any:
         else pl.int_range(len(frame), eager=True)
     )
     others = {c.name: _to_pandas(c, pandas) for c in frame if c.name not in (*names, *axes, _NAMES)}
+    keys = _obs_keys(others)
+    renamed = {key: name for name, key in keys.items() if key != name}
     return anndata.AnnData(
         matrix,
-        obs=pandas.DataFrame(others, index=index.cast(pl.String).to_numpy()),
+        uns={_RENAMED: renamed} if renamed else None,
+        obs=pandas.DataFrame(others, index=index.cast(pl.String).to_numpy()).rename(columns=keys),
         var=pandas.DataFrame({"marker": names}, index=list(names)),
         obsm={_EMBEDDING: frame.select(axes).to_numpy(writable=True)} if axes else None,
     )
@@ -65,7 +72,8 @@ def from_anndata(adata: Any, *, layer: str | None = None) -> pl.DataFrame:
         pl.Series(str(name), np.array(column, np.float32))
         for name, column in zip(adata.var_names, matrix.T, strict=True)
     ]
-    found += [_from_pandas(column).alias(str(name)) for name, column in adata.obs.items()]
+    renamed = adata.uns.get(_RENAMED, {})
+    found += [_from_pandas(c).alias(str(renamed.get(key, key))) for key, c in adata.obs.items()]
     for key, points in adata.obsm.items():
         if isinstance(points, np.ndarray) and points.shape[1:] in ((2,), (3,)):
             others = [f"{key.removeprefix('X_')}_{axis}" for axis in "123"]
@@ -77,6 +85,15 @@ def from_anndata(adata: Any, *, layer: str | None = None) -> pl.DataFrame:
     for column in found:
         columns[unused(column.name, columns)] = column
     return pl.DataFrame(columns)
+
+
+def _obs_keys(names: Collection[str]) -> dict[str, str]:
+    """Return a name for each column that HDF5 and Zarr can store."""
+    keys: dict[str, str] = {}
+    for name in names:
+        key = re.sub(r"[/\\]|^\.*$|^(?=_index$)", "_", name)
+        keys[name] = name if key == name else unused(key, {*names, *keys.values()})
+    return keys
 
 
 def _is_numbering(name: str) -> bool:

@@ -1,5 +1,6 @@
 """Spillover matrices, and compensating a frame with one."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,10 +15,13 @@ from cytarium import _core
 from cytarium._base.cells import MAX_MARKERS, Cells, Markers, marker_names, require_markers
 from cytarium._base.checks import listing
 from cytarium._base.names import candidates, channel_and_marker, match_names
-from cytarium._base.spreadsheets import TableLike, read_table
+from cytarium._base.spreadsheets import Spreadsheet, TableLike, are_numbers, read_table
+from cytarium._base.text import read_number
 from cytarium.transforms.columns import DataT, empty_columns, replaced
 
 _WORST_CONDITION = 1e10
+# SpectroFlo puts 1e-6 into the identity matrix of a file that needs no compensation.
+_LEAST_SPILLOVER = 1e-5
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -28,9 +32,15 @@ class Spillover:
     matrix: NDArray[np.float64]
     markers: tuple[str, ...]
     """Another name under which each channel's column may be found, or ""."""
+    force: bool
+    """Whether readers apply it even to values that look compensated already."""
 
     def __init__(
-        self, channels: Sequence[str], matrix: ArrayLike, markers: Sequence[str] = ()
+        self,
+        channels: Sequence[str],
+        matrix: ArrayLike,
+        markers: Sequence[str] = (),
+        force: bool = False,
     ) -> None:
         values, size = np.array(matrix, np.float64), len(channels)
         if values.shape != (size, size) or not 1 <= size <= MAX_MARKERS:
@@ -50,33 +60,34 @@ class Spillover:
         object.__setattr__(self, "channels", tuple(channels))
         object.__setattr__(self, "matrix", values)
         object.__setattr__(self, "markers", tuple(markers) or ("",) * size)
+        object.__setattr__(self, "force", force)
 
     @classmethod
-    def read(cls, table: TableLike) -> Self:
-        """Read a square table of fractions or percentages, with or without row names."""
+    def read(cls, table: TableLike, *, force: bool = False) -> Self:
+        """Read fractions or percentages, with a row for each dye and a column for each channel.
+
+        The rows need no names. A channel that has no dye is taken to spill into no other.
+        """
         sheet = read_table(table, "spillover matrix")
-        size = len(sheet.rows)
-        if len(sheet.columns) not in (size, size + 1):
+        first, dyes = sheet.columns[0], len(sheet.rows)
+        named = not first or not any(
+            re.fullmatch(r"[\d\W]+(?i:e.\d+)?", v) for v in sheet.values(first)
+        )
+        names = sheet.columns[named:]
+        if are_numbers(names) and {1, 100} & set(map(read_number, names)):
+            raise ValueError(f"Cannot use {sheet.source}: its first row must name the channels.")
+        if dyes > len(names):
             raise ValueError(
-                f"Cannot use {sheet.source}: it has {size} rows and {len(sheet.columns)} columns. "
-                "It needs a row and a column for each channel."
+                f"Cannot use {sheet.source}: it has {dyes} rows and {len(names)} channels. It "
+                "needs a row for each dye, and a column for each channel."
             )
-        names = sheet.columns[-size:]
         channels, markers = zip(*map(channel_and_marker, names), strict=True)
-        rows = list(range(size))
-        if len(sheet.columns) > size:
-            labels = [channel_and_marker(label)[0] for label in sheet.values(sheet.columns[0])]
-            found = [labels.index(m) for c in channels for m in candidates(c, labels)[:1]]
-            # Rows may be named by dye, and then follow the order of the columns.
-            rows = found if sorted(found) == rows else rows
-        matrix = np.array([[sheet.number(row, name) for name in names] for row in rows])
-        if not any(np.allclose(matrix.diagonal(), whole, rtol=1e-3) for whole in (1, 100)):
-            raise ValueError(
-                f"In {sheet.source}, the diagonal must be 1 or 100: each dye's share of its own "
-                "channel. Put the rows in the order of the columns, and give the spillover "
-                "matrix, not its inverse."
-            )
-        return cls(channels, matrix, markers)
+        values = np.array([[sheet.number(row, name) for name in names] for row in range(dyes)])
+        labels = sheet.values(first) if named else []
+        own = _own_channels(values, labels, channels, sheet)
+        matrix = np.eye(len(names))
+        matrix[own] = values / round(values[0, own[0]])
+        return cls(channels, matrix, markers, force)
 
     @cached_property
     def weights(self) -> NDArray[np.float64]:
@@ -85,13 +96,13 @@ class Spillover:
 
     @property
     def is_identity(self) -> bool:
-        """Whether compensating changes nothing."""
-        return np.array_equal(self.matrix, np.eye(len(self.channels)))
+        """Whether the matrix has no spillover to speak of."""
+        return bool(np.abs(self.matrix - np.eye(len(self.channels))).max() < _LEAST_SPILLOVER)
 
     def state(self) -> dict[str, Any]:
         """Return the arguments that rebuild this matrix, as plain JSON values."""
-        matrix = self.matrix.tolist()
-        return {"channels": list(self.channels), "matrix": matrix, "markers": list(self.markers)}
+        names = {"channels": list(self.channels), "markers": list(self.markers)}
+        return {**names, "matrix": self.matrix.tolist(), "force": self.force}
 
     def find(self, columns: Mapping[str, str], source: str) -> list[str]:
         """Return the column of each channel, given each column's channel name."""
@@ -107,6 +118,29 @@ class Spillover:
         if len(matched) < len(wanted):
             raise ValueError(f"Two channels of {source} are the same column of the data.")
         return list(matched.values())
+
+
+def _own_channels(
+    values: NDArray[np.float64], labels: Sequence[str], channels: Sequence[str], sheet: Spreadsheet
+) -> list[int]:
+    """Return each row's channel: the one that it is named after, or else where it has 1 or 100."""
+    dyes = range(len(values))
+    found = (candidates(channel_and_marker(label)[0], channels) for label in labels)
+    by_name = [channels.index(matches[0]) for matches in found if matches]
+    for whole in (1, 100):
+        is_whole = np.isclose(values, whole, rtol=1e-3)
+        if len({*by_name}) == len(dyes):
+            own = by_name
+        elif len(dyes) == len(channels):
+            own = list(dyes)
+        else:
+            own = [int(row.argmax()) for row in is_whole if row.sum() == 1]
+        if len({*own}) == len(dyes) and is_whole[dyes, own].all():
+            return own
+    raise ValueError(
+        f"In {sheet.source}, the diagonal must be 1 or 100: each dye's share of its own channel. "
+        "Name the rows after their channels, and give the spillover matrix, not its inverse."
+    )
 
 
 MatrixLike: TypeAlias = Spillover | TableLike

@@ -1,6 +1,7 @@
 """What an FCS file says about itself, read without its events."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from cytarium.transforms import Spillover
 
 MAX_DATASETS = 10_000
 _SPILLOVER_KEYS = ("$SPILLOVER", "SPILL", "SPILLOVER", "$SPILL")
+_DECIMALS = re.compile(r"\d+([eE][+-]?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,16 @@ class Header:
         return self.layout.events
 
     @property
+    def holds_spectra(self) -> bool:
+        """Whether SPILL holds the spectra that were used for unmixing, as a FACSDiscover's does."""
+        instrument = self.keywords.get("$CYT", "").casefold()
+        return "BDSPECTRAL UNMIXED" in self.keywords or "facsdiscover" in instrument
+
+    @property
     def spillover(self) -> Spillover | None:
         """The file's spillover matrix, if it has one. Raises a ValueError if it is malformed."""
+        if self.holds_spectra:
+            return None
         key = next((key for key in _SPILLOVER_KEYS if self.keywords.get(key)), "")
         count, *parts = (
             part.strip() for part in self.keywords.get(key, "0").rstrip(",").split(",")
@@ -52,13 +62,16 @@ class Header:
         # MACSQuantify lists the channels with no values when there is no matrix.
         if size == 0 or len(parts) == size:
             return None
-        if size < 0 or len(parts) != size + size**2:
+        names, numbers = parts[:size], parts[size:]
+        if len(numbers) == 2 * size**2 and all(map(_DECIMALS.fullmatch, numbers[1::2])):
+            # Written with decimal commas.
+            numbers = list(map(".".join, zip(numbers[::2], numbers[1::2], strict=True)))
+        if size < 0 or len(numbers) != size**2:
             raise ValueError(f"The keyword {key} does not hold a size, names and a square matrix.")
         try:
-            matrix = np.array(list(map(float, parts[size:]))).reshape(size, size)
+            matrix = np.array(list(map(float, numbers))).reshape(size, size)
         except ValueError:
             raise ValueError(f"The keyword {key} holds values that are not numbers.") from None
-        names = parts[:size]
         columns = {channel.name: channel.column for channel in self.channels}
         numbered = {str(n): channel.name for n, channel in enumerate(self.channels, 1)}
         if all(name in numbered and name not in columns for name in names):

@@ -18,9 +18,8 @@ from cytarium._base.checks import listing, require_columns
 from cytarium._base.files import PathLike, atomic
 from cytarium._base.names import unused
 from cytarium._base.progress import progress
-from cytarium.io.errors import FcsError
 from cytarium.io.fcs.channels import MAX_CHANNELS
-from cytarium.io.fcs.keywords import HEADER_BYTES, read_text
+from cytarium.io.fcs.keywords import HEADER_BYTES
 from cytarium.io.fcs.labels import Coding
 from cytarium.io.source import WRITER
 
@@ -57,7 +56,7 @@ def write_fcs(
         by: A column; one file is written for each of its values, all with the same codes.
         channels: The detector name ($PnN) for some columns. Their own names go in $PnS.
         keywords: More keywords, such as a header's. Those that describe stored values are dropped.
-        overwrite: Allow replacing a file that cytarium did not write.
+        overwrite: Allow replacing files that exist.
     """
     target, schema = Path(path).expanduser(), schema_of(data)
     if "sample" in schema and schema["sample"].is_integer():
@@ -68,10 +67,10 @@ def write_fcs(
     require_columns([*(channels or ()), *[by or ""] * (by is not None)], schema)
     summary = _Summary(data, by)
     paths = [target] if by is None else _paths(target, list(summary.counts))
-    if not overwrite and (originals := [str(file) for file in paths if _is_original(file)]):
+    if not overwrite and (existing := [str(file) for file in paths if file.is_file()]):
         raise ValueError(
-            f"Writing would replace {listing(originals, 3)}, which cytarium did not write. "
-            "Choose another place, or pass `overwrite=True`."
+            f"Writing would replace {listing(existing, 3)}. Choose another place, or pass "
+            "`overwrite=True`."
         )
     extra = {
         name: text
@@ -246,16 +245,6 @@ def _paths(folder: Path, groups: Sequence[str]) -> list[Path]:
         taken.add(name.casefold())
         paths.append(folder / f"{name}.fcs")
     return paths
-
-
-def _is_original(path: Path) -> bool:
-    if not path.is_file() or not path.stat().st_size:
-        return False
-    with path.open("rb") as file:
-        try:
-            return WRITER not in read_text(file, 0, path.stat().st_size, []).keywords
-        except FcsError:
-            return True
 
 
 def _head(keywords: Mapping[str, str], events: int, stride: int) -> bytes:
