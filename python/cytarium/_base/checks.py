@@ -2,7 +2,6 @@
 
 import difflib
 import math
-import os
 import re
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real
@@ -98,6 +97,6 @@ def _is_slip(text: str, meant: str) -> bool:
     short, long = sorted(differing[0], key=len)
     if len(long) < 4 or not long.isalpha():
         return False
-    same = len(os.path.commonprefix([short, long]))
+    same = next((i for i, letter in enumerate(short) if letter != long[i]), len(short))
     short, long = short[same:], long[same:]
     return long[1:] in (short, short[1:]) or long == short[1::-1] + short[2:]
