@@ -77,6 +77,28 @@ sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
 
 
 @pytest.mark.posix
+def test_a_fork_gives_a_result_or_an_error_but_never_hangs():
+    code = """
+import os, signal, sys, cytarium as cy, polars as pl
+def count():
+    cells = pl.DataFrame({"sample": ["a", "a", "b"], "cluster": [0, 1, 1]})
+    return cy.abundance(cells, "cluster")["count"].to_list()
+def in_child():
+    if os.fork() == 0:
+        signal.alarm(60)
+        try:
+            os._exit(0 if count() == [1, 1, 0, 1] else 1)
+        except RuntimeError as error:
+            os._exit(7 if "spawn" in str(error) else 1)
+    return os.waitstatus_to_exitcode(os.wait()[1])
+assert in_child() == 0
+count()
+assert in_child() in (0, 7)
+"""
+    python(code)
+
+
+@pytest.mark.posix
 def test_ctrl_c_stops_a_kernel_in_mid_batch():
     code = """
 import os, signal, threading, numpy as np, cytarium as cy

@@ -10,6 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from cytarium._base.checks import kind_of, listing, require_columns
+from cytarium._base.runtime import require_polars
 
 Floats: TypeAlias = NDArray[np.float32]
 Frame: TypeAlias = pl.DataFrame | pl.LazyFrame
@@ -67,18 +68,20 @@ def require_markers(data: Data, markers: Sequence[str]) -> None:
 
 
 def schema_of(data: Frame) -> pl.Schema:
-    """Return the columns of a frame, or raise a ValueError for anything else."""
+    """Return the columns of a frame that is about to be queried, or raise if it cannot be."""
     if not isinstance(data, Frame):
         raise ValueError(
             f"This needs a polars frame with named columns, not a {kind_of(data)}. "
             "Convert it with `polars.DataFrame(data)`."
         )
+    require_polars()
     return data.collect_schema()
 
 
 def pieces(data: Data, columns: Sequence[str]) -> Iterator[pl.DataFrame | NDArray[Any]]:
     """Yield `data` in order as eager pieces: itself, or the batches of a lazy frame's `columns`."""
     if isinstance(data, pl.LazyFrame):
+        require_polars()
         yield from data.select(pl.selectors.by_name(columns)).collect_batches(engine="streaming")
     else:
         yield data

@@ -2,13 +2,17 @@
 
 import os
 from contextlib import suppress
+from functools import cache
 from importlib import import_module
+from threading import Thread
 from types import ModuleType
 
 from cytarium import _core
 from cytarium._base.checks import whole
 
 _IMPORTED_BY = os.getpid()
+# A trivial query that has not finished after this many seconds never will.
+_HUNG_SECONDS = 5
 
 
 def set_threads(count: int | None) -> None:
@@ -39,6 +43,29 @@ def optional(module: str, extra: str) -> ModuleType:
 def forked() -> bool:
     """Whether this process is a fork of the one that imported cytarium."""
     return os.getpid() != _IMPORTED_BY
+
+
+def require_polars() -> None:
+    """Raise a RuntimeError where polars would hang, as it does in a fork once it has threads."""
+    if forked() and _polars_hangs(os.getpid()):
+        raise RuntimeError(
+            "This cannot run in a process that was forked after polars had started its threads. "
+            'Start the workers with `multiprocessing.get_context("spawn")`.'
+        )
+
+
+@cache
+def _polars_hangs(process: int) -> bool:
+    import polars as pl
+
+    def query() -> None:
+        counts = pl.LazyFrame({"key": [0, 1]}).group_by("key").len().sort("key")
+        counts.collect(engine="in-memory")
+        counts.collect(engine="streaming")
+
+    (trial := Thread(target=query, daemon=True)).start()
+    trial.join(_HUNG_SECONDS)
+    return trial.is_alive()
 
 
 def release_memory() -> None:

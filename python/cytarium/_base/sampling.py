@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from cytarium._base.cells import Cells, Data, Floats, Frame, frames, pieces
 from cytarium._base.groups import Codes, Groups, distinct
 from cytarium._base.progress import progress
+from cytarium._base.runtime import require_polars
 
 # Given each piece of some data in turn, it returns the sorted rows to take from that piece.
 Picker: TypeAlias = Callable[[pl.DataFrame], NDArray[np.int64]]
@@ -22,6 +23,7 @@ _SLICE = 1 << 18
 def count_cells(data: Data) -> int:
     """Return the number of rows, streaming a lazy frame."""
     if isinstance(data, pl.LazyFrame):
+        require_polars()
         return int(data.select(pl.len()).collect(engine="streaming").item())
     return len(data)
 

@@ -6,15 +6,39 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+_PATH_OPTIONS = ("samples", "panel", "table", "compensate", "out")
+
+
+class Command(NamedTuple):
+    """A call of `run` or `apply`."""
+
+    verb: str
+    operands: Sequence[Any]
+    options: Mapping[str, Any]
+
+    @property
+    def paths(self) -> list[str | os.PathLike[str]]:
+        """The files, folders and patterns that it names."""
+        values = [*self.operands, *map(self.options.get, _PATH_OPTIONS)]
+        return [value for value in values if isinstance(value, str | os.PathLike)]
+
+    def line(self, spell: Callable[[Any], str] = str) -> str:
+        """Return the command line, with each path as `spell` gives it."""
+
+        def spelt(value: Any) -> Any:
+            named = isinstance(value, str | os.PathLike) and value != "auto"
+            return spell(value) if named else value
+
+        paths = {n: spelt(v) for n, v in self.options.items() if n in _PATH_OPTIONS}
+        return command_line(self.verb, map(spelt, self.operands), {**self.options, **paths})
 
 
 def command_line(verb: str, operands: Iterable[Any], options: Mapping[str, Any]) -> str:
     """Spell the arguments of `run` or `apply` for a shell. An object in memory is a placeholder."""
-    words = ["cytarium", verb]
-    for operand in operands:
-        words += map(_text, operand) if isinstance(operand, list) else [_text(operand)]
+    words = ["cytarium", verb, *map(_text, operands)]
     for name, value in options.items():
         flag = f"--{name}"
         if name == "compensate" and isinstance(value, bool):

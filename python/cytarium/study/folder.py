@@ -1,7 +1,9 @@
 """The folder of results: filled all at once, never overwritten unasked, and resumable."""
 
+import errno
 import hashlib
 import json
+import os
 import re
 import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -29,6 +31,7 @@ _OUTPUTS = (
     *(f"{name}.csv" for name in TABLES),
 )
 _WORK = ".cytarium-unfinished"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def digest(*parts: object) -> str:
@@ -84,6 +87,20 @@ class Folder:
     @contextmanager
     def working(self) -> Iterator[None]:
         """Hold the folder for this run. If it stops, only the finished steps stay."""
+        try:
+            with self._held():
+                yield
+        except Exception as error:
+            # Polars and other processes pass on the system's words, but not its number.
+            if not (full := [code for code in _NO_ROOM if os.strerror(code) in str(error)]):
+                raise
+            raise OSError(
+                f"Cannot write the results to {self.path}: {os.strerror(full[0])}. Make room "
+                "there and run again to resume, or choose another folder for `out`."
+            ) from error
+
+    @contextmanager
+    def _held(self) -> Iterator[None]:
         created = [p for p in (self._work, *self._work.parents) if not p.exists()]
         self.saved.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self._work / "lock", blocking=False)

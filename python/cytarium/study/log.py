@@ -3,16 +3,17 @@
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import polars as pl
 
+from cytarium._base.checks import listing
 from cytarium.io import Cohort, Panel
 
-# What conditions removed is printed for this many samples. The table has them all.
-_SAMPLES_SHOWN = 50
+# What a lone condition removed is printed for each of up to this many samples.
+_SAMPLES_SHOWN = 25
 _SAMPLE_COLUMN = re.compile(r"(sample|file)[ _.]?(id|name)?", re.IGNORECASE)
 
 
@@ -94,17 +95,22 @@ def unsplit_samples(cohort: Cohort) -> Iterator[str]:
 
 
 def describe_removed(removed: pl.DataFrame) -> Iterator[str]:
-    """Yield what each condition removed, in all and from each sample."""
+    """Yield what each condition removed, in all and from the sample that lost the most."""
     for (text,), rows in removed.group_by("keep", maintain_order=True):
-        yield f"Keeping {text} removed {_share(*rows['removed', 'events'].sum().row(0))}"
-        for sample, events, gone in rows.head(_SAMPLES_SHOWN)["sample", "events", "removed"].rows():
-            yield f"  {sample}: {_share(gone, events)}"
-        if len(rows) > _SAMPLES_SHOWN:
-            yield f"  and {len(rows) - _SAMPLES_SHOWN:,} more samples: see removed.csv"
+        gone, events = rows["removed", "events"].sum().row(0)
+        line = f"Keeping {text} removed {gone:,} of {events:,} events ({gone / max(events, 1):.1%})"
+        if gone and len(rows) > 1:
+            sample, percent = rows.top_k(1, by="percent")["sample", "percent"].row(0)
+            line += f"; the most from {sample} ({percent:.1f}%)"
+        yield line
+    if removed["keep"].n_unique() == 1 and 1 < len(removed) <= _SAMPLES_SHOWN:
+        for sample, events, gone in removed["sample", "events", "removed"].rows():
+            yield f"  {sample}: {gone:,} of {events:,}"
 
 
-def _share(part: float, whole: float) -> str:
-    return f"{part:,} of {whole:,} events ({100 * part / max(whole, 1):.1f}%)"
+def all_of(names: Collection[object]) -> str:
+    """Quote every name, however many there are."""
+    return listing(names, len(names))
 
 
 def _gathered(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:

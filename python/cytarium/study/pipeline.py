@@ -11,11 +11,10 @@ from typing import Any, Self
 import polars as pl
 
 from cytarium import __version__
-from cytarium._base.checks import listing
 from cytarium._base.files import PathLike
 from cytarium._base.groups import distinct
 from cytarium._base.names import match_names
-from cytarium._base.runtime import release_memory
+from cytarium._base.runtime import release_memory, require_polars
 from cytarium._base.spreadsheets import TableLike, write_table
 from cytarium._engine.choice import Workload, choose_engine
 from cytarium.io import Cohort
@@ -23,17 +22,25 @@ from cytarium.io.paths import Paths
 from cytarium.io.read import Compensate, PanelLike
 from cytarium.mondrian import Mondrian
 from cytarium.study import parts as part_files
-from cytarium.study.command import command_line
+from cytarium.study.command import Command
 from cytarium.study.fitting import Drawn, fit
 from cytarium.study.folder import CELLS, GATING_ML, MODEL, PANEL, Folder, digest, signature
 from cytarium.study.jobs import spread
-from cytarium.study.log import Log, describe_choices, describe_removed, plural, unsplit_samples
+from cytarium.study.log import (
+    Log,
+    all_of,
+    describe_choices,
+    describe_removed,
+    plural,
+    unsplit_samples,
+)
 from cytarium.study.model import Study, origins_of, result_columns
 from cytarium.study.preprocessing import Preprocessing, open_files, quick_panel, without_design
+from cytarium.study.privacy import ShortPaths
 from cytarium.study.report.contents import Contents, even_draw, for_drawing
 from cytarium.study.report.writer import ReportWriter
 from cytarium.study.results import Results
-from cytarium.study.settings import Comparison, FitSettings, describe_samples
+from cytarium.study.settings import Comparison, FitSettings, describe_samples, left_out
 from cytarium.study.tables import review_gates, tabulate
 
 # An input column with one of these names, and no more than so many values, holds cell labels.
@@ -95,6 +102,7 @@ def run(
         overwrite: Replace the results of an earlier run in `out`.
         log: Takes each choice and step as a line of text; `print` shows them.
     """
+    require_polars()
     paths, keep = _listed(paths), _listed(keep)
     reading: dict[str, Any] = {
         "samples": samples,
@@ -121,7 +129,7 @@ def run(
             study, saved = job.fit(fitting)
             fitted = {"grid": fitting.grid, "clusters": clusters, "layout": layout, "seed": seed}
             settings = {**reading, **fitted, **design, "color": color, "device": device, "out": out}
-            return job.finish(study, command_line("run", [paths], settings), writer, saved)
+            return job.finish(study, Command("run", paths, settings), writer, saved)
 
 
 def apply(
@@ -146,6 +154,7 @@ def apply(
     refitted, but gates with cuts for each sample adapt to the new ones. The other arguments are
     those of `run`.
     """
+    require_polars()
     paths = _listed(paths)
     study = model if isinstance(model, Study) else Study.load(model)
     design = {"group": group, "levels": levels, "pair": pair, "block": block}
@@ -158,7 +167,7 @@ def apply(
         job = _Run.checked(cohort, preprocessing, design, color, device, executor, folder, told)
         with folder.working(), ReportWriter() as writer:
             settings = {"samples": samples, **design, "color": color, "device": device, "out": out}
-            command = command_line("apply", [model, paths], settings)
+            command = Command("apply", [model, *paths], settings)
             return job.finish(job.adapt(study), command, writer, [])
 
 
@@ -211,6 +220,8 @@ class _Run:
         log.choose(describe_choices(cohort, preprocessing.panel))
         for note in (*cohort.notes, *unsplit_samples(cohort)):
             log.note(note)
+        for note in left_out(cohort, samples, comparison):
+            log.note(note)
         for old, new in preprocessing.renamed.items():
             log.note(f"The results have a column {old!r}, so the input's is now {new!r}")
         return cls(cohort, preprocessing, samples, comparison, color, device, executor, folder, log)
@@ -248,12 +259,12 @@ class _Run:
         """Check the design again, if some samples turn out to have no cells."""
         has_cells = pl.col("sample").is_in(present.to_list())
         if len(empty := self.samples.filter(~has_cells)["sample"]):
-            self.log.note(f"No cell is left in {listing(empty)}")
+            self.log.note(f"No cell is left in {all_of(empty)}")
             if self.comparison:
                 self.comparison.checked(self.samples.filter(has_cells))
 
     def finish(
-        self, study: Study, command: str, writer: ReportWriter, saved: list[Path]
+        self, study: Study, command: Command, writer: ReportWriter, saved: list[Path]
     ) -> Results:
         """Label every cell, then write the tables, the pictures and the report."""
         staged, log = self.folder.staged, self.log
@@ -271,10 +282,11 @@ class _Run:
         log.say("Writing the cells, the tables and the report.")
         contents = self._contents(study, parts, int(counts["count"].sum()))
         release_memory()
-        writer.write(contents, staged, command, log)
+        short = ShortPaths((file.path for file in self.cohort.files), command.paths)
+        writer.write(contents, staged, command.line(short.of), log, short.within)
         for name, table in contents.tables.items():
             write_table(table, staged / f"{name}.csv")
-        self.folder.publish({"command": command, "notes": log.notes}, log.note)
+        self.folder.publish({"command": command.line(), "notes": log.notes}, log.note)
         return Results(self.folder.path, study, contents.tables)
 
     def _write_models(self, study: Study) -> None:
@@ -323,6 +335,11 @@ class _Run:
         shown = even_draw(cells, total, {*wanted, *self.preprocessing.owned, "sample"})
         whole = shown if len(shown) == total else cells
         tables = tabulate(study, parts, whole, self.samples, self.comparison)
+        if len(flagged := tables["sample_quality"].filter("flagged")["sample"]):
+            self.log.note(
+                f"Many cells of {all_of(flagged)} are unlike those that the map was fitted on, so "
+                "their labels are doubtful. See sample_quality.csv"
+            )
         if gates:
             tables |= review_gates(gates, shown, self.cohort)
             tables["export_agreement"] = self._export(study, gates, shown)

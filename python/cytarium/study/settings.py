@@ -1,7 +1,7 @@
 """The choices of a run, checked before any slow work."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -17,6 +17,7 @@ from cytarium.mondrian.table import read_marker_table
 from cytarium.som.grid import valid_grid
 from cytarium.som.layouts import MAX_TSNE_NODES
 from cytarium.stats import abundance, compare
+from cytarium.study.log import all_of
 from cytarium.study.preprocessing import Preprocessing
 
 LAYOUTS = ("grid", "stretch", "tsne", "umap")
@@ -152,6 +153,22 @@ class Comparison:
         rehearsal = samples.select("sample", pl.selectors.by_name(self.columns), cluster=0, count=1)
         tests = compare(rehearsal, "cluster", counts="count", **vars(self))
         return replace(self, levels=tests.select("baseline", "compared").row(0))
+
+
+def left_out(cohort: Cohort, samples: pl.DataFrame, comparison: Comparison | None) -> Iterator[str]:
+    """Yield notes that name the cohort's samples that `samples` or the comparison lacks."""
+    kept = set(samples["sample"])
+    if dropped := [name for name in cohort.samples["sample"] if name not in kept]:
+        yield f"`keep` leaves out these samples: {all_of(dropped)}"
+    if comparison and comparison.levels:
+        for (level,), rows in samples.group_by(
+            pl.selectors.by_name(comparison.group), maintain_order=True
+        ):
+            if level is not None and str(level) not in comparison.levels:
+                yield (
+                    f"Samples whose {comparison.group!r} is {level!r} are in no test: "
+                    f"{all_of(rows['sample'])}"
+                )
 
 
 def describe_samples(

@@ -14,6 +14,7 @@ import polars as pl
 from cytarium import quality
 from cytarium._base.sampling import choose
 from cytarium.study.report.contents import Contents
+from cytarium.study.report.fonts import NO_FONT, fonts_with, lacking_characters
 
 # The page scales a wide picture down, so that needs fewer dots to the inch.
 _DPI, _LEAST_DPI, _PAGE_PIXELS = 150, 100, 1500
@@ -30,6 +31,8 @@ class Image(NamedTuple):
     width: int
     """In CSS pixels."""
     height: int
+    notes: tuple[str, ...] = ()
+    """What the drawing warned of."""
 
 
 @dataclass(frozen=True)
@@ -42,18 +45,26 @@ class Picture:
     options: dict[str, Any]
 
     def draw(self) -> Image:
-        image = self._drawn()
+        from matplotlib import rc_context, rcParams
+
+        image, lacking = self._drawn()
+        if fonts := fonts_with(lacking):
+            with rc_context({"font.family": [*rcParams["font.family"], *fonts]}):
+                image, lacking = self._drawn()
+        if lacking:
+            image = image._replace(notes=(*image.notes, NO_FONT))
         # A figure refers to itself, so its large arrays would wait for a later collection.
         gc.collect(1)
         return image
 
-    def _drawn(self) -> Image:
+    def _drawn(self) -> tuple[Image, set[int]]:
+        """Return the image, and the characters that its fonts lack."""
         from matplotlib.backends.backend_agg import FigureCanvasAgg
         from PIL.Image import fromarray
 
-        with warnings.catch_warnings():
-            # A letter that the font lacks is drawn as a box; the page has it right.
+        with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("ignore")
+            warnings.simplefilter("always", UserWarning)
             function = getattr(import_module("cytarium.plot"), self.function)
             figure, file = function(*self.operands, **self.options), io.BytesIO()
             width, height = figure.get_size_inches()
@@ -64,7 +75,8 @@ class Picture:
         # A picture of many cells is much smaller as JPEG, and quicker to write.
         kind = "jpeg" if self.function in _SPECKLED and self.name != "main" else "png"
         pixels.save(file, kind, compress_level=3, quality=88, subsampling=0)
-        return Image(file.getvalue(), kind, round(100 * width), round(100 * height))
+        lacking, notes = lacking_characters(str(warning.message) for warning in caught)
+        return Image(file.getvalue(), kind, round(100 * width), round(100 * height), notes), lacking
 
 
 def _picture(name: str, function: str, *operands: Any, **options: Any) -> Picture:

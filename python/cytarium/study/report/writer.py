@@ -1,7 +1,7 @@
 """Drawing a report's pictures, which is most of a small run's time, on several cores."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from multiprocessing import current_process
@@ -32,11 +32,19 @@ class ReportWriter(ExitStack):
             for _ in range(count):
                 self._pools.append(self.enter_context(process_pool(1, "cytarium.plot", __name__)))
 
-    def write(self, contents: Contents, folder: Path, command: str, log: Log) -> None:
-        """Write the main picture and the report."""
+    def write(
+        self,
+        contents: Contents,
+        folder: Path,
+        command: str,
+        log: Log,
+        shorten: Callable[[str], str],
+    ) -> None:
+        """Write the main picture and the report, whose notes and choices pass through `shorten`."""
         images = self._draw(pictures(contents), log)
         (folder / PICTURE).write_bytes(images["main"].content)
-        page = render(contents, images, command, log)
+        told = Log(None, [*map(shorten, log.choices)], [*map(shorten, log.notes)])
+        page = render(contents, images, command, told)
         (folder / REPORT).write_text(page, "utf-8", "xmlcharrefreplace")
 
     def _draw(self, wanted: Sequence[Picture], log: Log) -> dict[str, Image]:
@@ -68,4 +76,7 @@ class ReportWriter(ExitStack):
                 if picture.name == "main":
                     raise
                 log.note(f"The report lacks its picture {picture.name!r}. {error}")
+            else:
+                for note in images[picture.name].notes:
+                    log.note(note)
         return images
