@@ -1,6 +1,7 @@
 """Several files, sample sheets and lazy scans."""
 
 import multiprocessing
+import os
 import pickle
 
 import numpy as np
@@ -137,11 +138,42 @@ def test_one_file_of_a_cohort_pickles_and_scans_as_it_would_there(large):
     assert cohort.samples.rows() == [("a", "x"), ("b", None)]
 
 
-def test_a_file_that_changes_after_a_scan_is_refused(fcs):
-    cells = cy.scan_fcs(fcs([1, 2], ["A"]))
-    fcs([1, 2, 3], ["A"])
+@pytest.mark.parametrize("values", [[1, 2, 3], [3, 4]])
+def test_a_file_that_changes_after_a_scan_is_refused(fcs, values):
+    path = fcs([1, 2], ["A"])
+    cells, before = cy.scan_fcs(path), path.stat()
+    os.utime(fcs(values, ["B"]), ns=(before.st_atime_ns, before.st_mtime_ns))
     with pytest.raises(ValueError, match="has changed"):
         cells.collect()
+
+
+def test_whatever_else_in_a_folder_may_hold_cells_is_named(pair, fcs, saved, tmp_path):
+    saved("file,group\na,x\nb,y\n", "samples.csv")
+    saved("type,CD3,CD4\nT,1,-1\n", "types.csv")
+    saved("Notes", "notes.pdf")
+    assert len(cy.read_fcs(tmp_path)) == 2
+    fcs([3], ["A"], "tube.001")
+    fcs([4], ["A"], "day2/c.fcs")
+    saved("A,B\n1.5,20\n3,4\n", "more.csv")
+    pl.DataFrame({"A": [1.0]}).write_parquet(tmp_path / "more.parquet")
+    names = "'day2/', 'more.csv', 'more.parquet', 'tube.001' may hold cells"
+    with pytest.warns(cy.FcsWarning, match=names):
+        assert len(cy.read_fcs(tmp_path)) == 2
+
+
+def test_every_file_without_events_is_named(fcs):
+    with pytest.warns(cy.FcsWarning, match=r"a\.fcs, b\.fcs, c\.fcs, there are no events"):
+        cy.read_fcs([fcs([], ["A"], f"{name}.fcs") for name in "abc"])
+
+
+def test_two_files_with_the_same_events_are_refused(fcs, tmp_path):
+    values = np.random.default_rng(0).lognormal(5, 1, (200, 2)).astype(np.float32)
+    first, changed = fcs(values, ["CD3", "CD4"]), np.vstack([values[:-1], [1, 1]])
+    assert len(cy.read_fcs([first, fcs(changed, ["CD3", "CD4"], "b.fcs")])) == 400
+    pl.DataFrame(values, ["CD3", "CD4"]).write_csv(table := tmp_path / "c.csv")
+    for copy in (fcs(values[:, ::-1], ["CD4", "CD3"], "c.fcs", keywords={"$FIL": "c"}), table):
+        with pytest.raises(ValueError, match=r"same events: .*a\.fcs', .*c\."):
+            cy.io.open_cohort([first, tmp_path / "b.fcs", copy])
 
 
 def test_events_at_a_detector_limit_are_found_before_compensation(fcs):
@@ -164,7 +196,7 @@ def test_events_at_a_detector_limit_are_found_before_compensation(fcs):
 @pytest.mark.posix
 def test_a_forked_child_can_read_and_transform(fcs, saved):
     keywords = {"SPILL": "2,A,B,1,0.1,0.1,1"}
-    files = [fcs(np.arange(9000), ["A", "B"], f"{n}.fcs", keywords=keywords) for n in "ab"]
+    files = [fcs(np.arange(9000) + ord(n), "AB", f"{n}.fcs", keywords=keywords) for n in "ab"]
 
     def job():
         cells = cy.read_fcs(files, samples=saved("file,x,y\na,1,2\nb,3,4\n"))
@@ -200,19 +232,6 @@ def test_patient_numbers_are_not_taken_for_numbered_files(fcs, saved):
         cy.read_fcs(files, samples=saved("id,file\n1,2.fcs\n2,1.fsc"))
     with pytest.raises(ValueError, match="first row must name the columns"):
         cy.read_fcs(files, samples=saved("1.fcs,control\n2.fcs,treated"))
-
-
-def test_compensated_files_are_not_quietly_mixed_with_others(fcs):
-    names = ["B530-A=CD3", "B695-A=CD4"]
-    plain = fcs([100, 30], names)
-    exported = fcs([100, 20], [f"FJComp-{name}" for name in names], "b.fcs")
-    with pytest.raises(ValueError, match=r"'b': 'FJComp-B530-A'.*\n.*'a', with no.*: 'B530-A'"):
-        cy.read_fcs([plain, exported])
-    own = fcs([100, 30], names, "c.fcs", keywords={"SPILL": "2,B530-A,B695-A,1,0.1,0,1"})
-    with pytest.warns(cy.FcsWarning, match="channel of 'CD3', 'CD4' differs"):
-        assert cy.read_fcs([own, exported])["CD4"].to_list() == [20, 20]
-    with pytest.warns(cy.FcsWarning, match="'a' had no spillover matrix"):
-        cy.read_fcs([plain, own])
 
 
 def test_a_panel_says_when_it_joins_different_markers(fcs):

@@ -43,7 +43,8 @@ def test_a_panel_names_classes_and_transforms(fcs, saved):
 
 def test_a_panel_lines_up_files_that_spell_their_markers_differently(fcs, saved):
     files = [fcs([1, 2], ["FL1=cd3", "Extra"]), fcs([3], ["FJComp-FL1=CD3 FITC"], "b.fcs")]
-    cells = cy.read_fcs(files, panel=saved("channel,marker,transform\nFL1,CD3,none\n"))
+    panel = saved("channel,marker,transform\nFL1,CD3,none\n")
+    cells = cy.read_fcs(files, panel=panel, compensate="assume")
     assert cells.rows() == [(1, "a"), (3, "b")]
 
 

@@ -163,5 +163,5 @@ def test_numbered_samples_stay_apart(tmp_path):
     cells = pl.DataFrame({"A": [1.0, 2.0], "sample": [3, 4]})
     for path in (tmp_path / "all.fcs", f"{tmp_path}/new/"):
         assert cy.read_fcs(cy.write_fcs(cells, path)).rows() == [(1, "3"), (2, "4")]
-    with pytest.warns(cy.FcsWarning, match="several files were joined as the samples '3'"):
+    with pytest.raises(ValueError, match="share the samples '3'"):
         cy.read_fcs([tmp_path / "all.fcs", tmp_path / "new/3.fcs"])

@@ -122,7 +122,9 @@ def test_a_resumed_run_notices_a_change(small, tmp_path, quick, made, change):
     if change == "seed":
         options["seed"] = 1
     elif change == "file":
-        shutil.copy(small.folder / "P2_control.fcs", small.folder / "P1_control.fcs")
+        shutil.move(small.folder / "P1_control.fcs", spare := tmp_path / "spare")
+        shutil.move(small.folder / "P2_control.fcs", small.folder / "P1_control.fcs")
+        shutil.move(spare, small.folder / "P2_control.fcs")
     elif change == "sheet":
         pl.read_csv(small.samples).with_columns(patient=pl.lit("X")).write_csv(small.samples)
     else:

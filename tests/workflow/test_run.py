@@ -193,11 +193,11 @@ def test_a_dose_that_groups_the_samples_is_not_mapped(cohort, quick, tmp_path):
     assert results.tables["cluster_tests"]["samples_compared"].unique().to_list() == [12]
 
 
-def test_columns_of_text_and_of_sample_names_are_pointed_out(cohort, quick, tmp_path):
+def test_a_column_of_sample_names_gives_the_samples(cohort, quick, tmp_path):
     cohort.events.select(*cohort.markers, sample_id="sample").write_parquet(tmp_path / "a.pq")
     _, said = quick(tmp_path / "a.pq", tmp_path / "out")
     assert "Carried along as text or labels: sample_id" in said
-    assert "To split them by 'sample_id', rename it 'sample'" in said
+    assert "of 24 samples from 1 file" in said
 
 
 def test_advice_asks_for_no_opposite_signs_where_two_rows_have_them(full, monkeypatch):

@@ -18,7 +18,7 @@ from cytarium.cli.terminal import say
 
 # Polars only reads and writes here, and its buffers grow with its threads. Kernels use them all.
 _POLARS_THREADS = 4
-_COMPENSATE = {"auto": "auto", "always": True, "never": False}
+_COMPENSATE = {"auto": "auto", "always": True, "never": False, "assume": "assume"}
 
 app = typer.Typer(
     help=cytarium.__doc__,
@@ -42,6 +42,12 @@ OutOption = Annotated[
 ]
 SamplesOption = Annotated[
     str | None, _option("FILE", "A sample sheet, with a column of file names.")
+]
+CompensateOption = Annotated[
+    str | None, _option("HOW", "auto (the default), assume, always, never, or a matrix file.")
+]
+DatasetOption = Annotated[
+    int | None, _option("N", "The data set of FCS files that hold several, from 0.")
 ]
 GroupOption = Annotated[str | None, _option("COLUMN", "Compare samples by this column.")]
 LevelsOption = Annotated[
@@ -83,9 +89,8 @@ def run(
     ] = None,
     markers: Annotated[str | None, _option("A,B,...", "Map only these markers.")] = None,
     cofactor: Annotated[float | None, _option("X", "Use arcsinh(x / X) on every marker.")] = None,
-    compensate: Annotated[
-        str | None, _option("HOW", "auto (the default), always, never, or a file with a matrix.")
-    ] = None,
+    compensate: CompensateOption = None,
+    dataset: DatasetOption = None,
     common: Annotated[
         bool, Option("--common", help="Use the channels that all files have.")
     ] = False,
@@ -115,7 +120,7 @@ def run(
             partial(cytarium.run, files, out, samples=samples, panel=panel, table=table),
             markers=_list(markers),
             cofactor=cofactor,
-            compensate=_COMPENSATE.get((compensate or "").casefold(), compensate),
+            **_reading(compensate, dataset),
             common=common,
             keep=keep or (),
             group=group,
@@ -138,6 +143,8 @@ def apply(
     files: FilesArgument,
     out: OutOption,
     samples: SamplesOption = None,
+    compensate: CompensateOption = None,
+    dataset: DatasetOption = None,
     group: GroupOption = None,
     levels: LevelsOption = None,
     pair: PairOption = None,
@@ -152,7 +159,8 @@ def apply(
     """Replay a run's panel, filters, map and gates on other files."""
     with _session(threads, scheduler, quiet) as start:
         design = {"group": group, "levels": _list(levels), "pair": pair, "block": block}
-        call = partial(cytarium.apply, model, files, out, samples=samples)
+        reading = _reading(compensate, dataset)
+        call = partial(cytarium.apply, model, files, out, samples=samples, **reading)
         start(call, **design, color=color, device=device, overwrite=overwrite)
 
 
@@ -215,6 +223,11 @@ def _session(
     except KeyboardInterrupt:
         typer.echo("Stopped. The same command resumes the run.", err=True)
         raise typer.Exit(130) from None
+
+
+def _reading(compensate: str | None, dataset: int | None) -> dict[str, Any]:
+    choice = _COMPENSATE.get((compensate or "").casefold(), compensate)
+    return {"compensate": choice, "dataset": dataset}
 
 
 def _list(text: str | None) -> list[str] | None:

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Sequence
 _SPELLINGS = {
     r"`compensate=False`": "--compensate never",
     r"`compensate=True`": "--compensate always",
-    r"`dataset=` picks another": "cytarium.read_fcs can read the others",
+    r'`compensate="([^"]+)"`': r"--compensate \1",
     r"`(samples|panel|markers|cofactor|compensate|common|keep|grid|clusters|layout|seed|group"
-    r"|levels|pair|block|color|device|overwrite|out)(?:=True)?`": r"--\1",
+    r"|levels|pair|block|color|device|overwrite|out|dataset)(?:=True)?`": r"--\1",
 }
 
 

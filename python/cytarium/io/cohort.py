@@ -1,6 +1,6 @@
 """Many files as one frame: aligned by column name, each with its sample's name and sheet row."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
@@ -16,11 +16,21 @@ from cytarium._base.names import unused
 from cytarium._base.progress import progress
 from cytarium._base.spreadsheets import TableLike
 from cytarium.io.fcs.events import FcsFile
-from cytarium.io.lineup import common_type, compare_channels, gather_notes, shared_columns
+from cytarium.io.lineup import (
+    check_shared_samples,
+    common_type,
+    compare_channels,
+    gather_notes,
+    shared_columns,
+)
 from cytarium.io.paths import sample_names
-from cytarium.io.source import Column, Source
+from cytarium.io.roles import COMPENSATED
+from cytarium.io.source import Column, Source, as_matrix
 from cytarium.io.tables.cells import TableFile
 from cytarium.io.tables.sample_sheet import Fields, join_sheet
+
+# Files are told apart by their first events. Those with very few values can be alike by chance.
+_FIRST_EVENTS, _FEWEST_VALUES = 16, 10
 
 
 @dataclass(frozen=True)
@@ -44,6 +54,13 @@ class CohortFile:
     def events(self) -> int:
         """The number of events."""
         return self.source.events
+
+    @property
+    def compensated(self) -> bool | None:
+        """Whether spillover is removed from the cohort's columns; None if that cannot matter."""
+        if self.source.compensated is not False:
+            return self.source.compensated
+        return any(COMPENSATED.search(column.channel) for column in self.columns.values())
 
     def scan(self) -> pl.LazyFrame:
         """Return this file's rows of the cohort, lazily."""
@@ -112,15 +129,15 @@ class Cohort:
         names = sample_names([source.path for source in sources])
         notes = gather_notes(sources, names)
         shared = shared_columns(names, columns, common, notes)
-        compare_channels(sources, names, [[c[n] for n in shared] for c in columns], common, notes)
+        compare_channels([[c[n] for n in shared] for c in columns], notes)
         inside = [
             _samples_in(s) if "sample" in c else [] for s, c in zip(sources, columns, strict=True)
         ]
         samples: list[tuple[str, Path | None]] = []
         for name, source, own in zip(names, sources, inside, strict=True):
             samples += [(sample, None) for sample in own] or [(name, source.path)]
-        if spread := [name for name, uses in Counter(n for n, _ in samples).items() if uses > 1]:
-            notes.append(f"Cells of several files were joined as the samples {listing(spread, 4)}")
+        held = [own or [name] for name, own in zip(names, inside, strict=True)]
+        check_shared_samples(sources, held, notes)
         samples = list(dict.fromkeys(samples))
         rows = [{}] * len(samples) if sheet is None else join_sheet(sheet, samples, notes)
         fields = {name: row for (name, _), row in zip(samples, rows, strict=True)}
@@ -132,7 +149,7 @@ class Cohort:
         kept = [name for name in shared if name not in rows[0]]
         schema = {name: schema[name] for name in kept}
         schema |= dict.fromkeys(["sample", *rows[0]], pl.String())
-        files = (
+        files = tuple(
             CohortFile(
                 name,
                 source,
@@ -142,7 +159,8 @@ class Cohort:
             )
             for name, source, found, own in zip(names, sources, columns, inside, strict=True)
         )
-        return cls(tuple(files), tuple(notes))
+        _refuse_copies(files)
+        return cls(files, tuple(notes))
 
     @property
     def events(self) -> int:
@@ -218,8 +236,32 @@ def _samples_in(source: Source) -> list[str]:
     if isinstance(source, FcsFile):
         return list(source.codings["sample"].labels)
     assert isinstance(source, TableFile)
-    distinct = source.frame.select(pl.col("sample").cast(pl.String).unique(maintain_order=True))
-    values = distinct.collect(engine="streaming").to_series()
-    if values.has_nulls():
-        raise ValueError(f"In {source.path}, some cells have no `sample`. Give each cell one.")
-    return values.to_list()
+    return list(source.samples)
+
+
+def _refuse_copies(files: Sequence[CohortFile]) -> None:
+    """A file that was copied or exported twice would count as two samples."""
+    names = [n for n in files[0].columns if n != "sample" and files[0].schema[n].is_float()]
+
+    def first_events(file: CohortFile) -> bytes:
+        if isinstance(file.source, FcsFile):
+            return as_matrix(file.read(names, range(min(file.events, _FIRST_EVENTS)))).tobytes()
+        return as_matrix(file.scan().select(columns).head(_FIRST_EVENTS).collect()).tobytes()
+
+    def all_events(file: CohortFile) -> object:
+        hashes = pl.struct(columns.cast(pl.Float32)).hash() % (1 << 32)
+        return file.scan().select(hashes.sum()).collect(engine="streaming").item()
+
+    columns = pl.selectors.by_name(names)
+    alike = [[file for file in files if file.events * len(names) >= _FEWEST_VALUES]]
+    for trait in (lambda file: file.events, first_events, all_events):
+        groups = defaultdict(list)
+        for index, group in enumerate(alike):
+            for file in group:
+                groups[index, trait(file)].append(file)
+        alike = [group for group in groups.values() if len(group) > 1]
+    if alike:
+        raise ValueError(
+            f"These files hold the same events: {listing(str(file.path) for file in alike[0])}. "
+            "Keep one, or export the right samples again."
+        )

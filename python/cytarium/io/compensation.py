@@ -1,8 +1,10 @@
 """Deciding whether to compensate a file, so that it happens exactly once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Literal, TypeAlias, TypeVar
+
+import numpy as np
 
 from cytarium._base.checks import listing
 from cytarium._base.names import METAL
@@ -12,10 +14,16 @@ from cytarium.io.roles import COMPENSATED
 from cytarium.io.source import WRITER, Source
 from cytarium.transforms import Spillover
 
-Compensation: TypeAlias = Literal["auto"] | bool | Spillover
+Compensation: TypeAlias = (
+    Literal["auto", "assume", "compensated", "uncompensated"] | bool | Spillover
+)
+"""The words all mean each file's own matrix, unless the values are past it. With "assume", files
+that have none count as compensated. The last two are a panel's record of how its files came out
+under "auto", which later files must match."""
 SourceT = TypeVar("SourceT", bound=Source)
 
 _PROBE_EVENTS = 2048
+_TRANSFORMED = "the values are transformed already"
 
 
 def compensated(
@@ -30,9 +38,13 @@ def compensated(
             raise ValueError("It has no spillover matrix.")
         if matrix is None:
             reason = "none: the file has no spillover matrix"
-            return replace(source, compensation=reason, lacks_matrix=True)
+            return replace(source, compensation=reason, compensated=False)
         if matrix.is_identity:
-            return replace(source, compensation="none: the matrix has no spillover in it")
+            # Conventional instruments write the identity until they are compensated. SpectroFlo's
+            # is not exact, and stands in files that unmixing has freed of spillover.
+            plain = np.array_equal(matrix.matrix, np.eye(len(matrix.channels)))
+            reason = "none: the matrix has no spillover in it"
+            return replace(source, compensation=reason, compensated=False if plain else None)
         return _with_matrix(source, asked, matrix)
     except FcsError:
         raise
@@ -43,11 +55,36 @@ def compensated(
         ) from None
 
 
+def settled(asked: Compensation, states: Mapping[str, bool | None]) -> Compensation:
+    """Return the choice for later files, given whether each of these is compensated.
+
+    Raises a ValueError if they differ from each other, or from those that `asked` records.
+    """
+    if not isinstance(asked, str):
+        return asked
+    if asked == "assume":
+        return "compensated"
+    done, plain = ([name for name in states if states[name] is state] for state in (True, False))
+    if plain and (done or asked == "compensated"):
+        others = listing(done, 4) if done else "the files that the model or panel was made from"
+        raise ValueError(
+            f"There is no spillover matrix to compensate {listing(plain)} with, unlike {others}. "
+            'If they are compensated already, pass `compensate="assume"`. Otherwise give the '
+            "matrix as `compensate`."
+        )
+    if done and asked == "uncompensated":
+        raise ValueError(
+            "The model or panel was made from files with no spillover matrix, but "
+            f"{listing(done)} would be compensated. If those files were compensated already, pass "
+            '`compensate="assume"`. If they were not, pass `compensate=False`.'
+        )
+    return "compensated" if done else "uncompensated" if plain else asked
+
+
 def _with_matrix(source: SourceT, asked: Compensation, matrix: Spillover) -> SourceT:
-    if asked is not True and (reason := _done_already(source, matrix)):
-        if asked != "auto":
-            raise ValueError(f"{reason.capitalize()}; `compensate()` would apply it regardless.")
-        return _skipped(source, reason)
+    forced = asked is True or matrix.force
+    if not forced and (reason := _done_already(source, matrix)):
+        return _not_again(source, asked, reason)
     channels = {column.name: column.channel for column in source.columns}
     names = matrix.find(channels, "the spillover matrix")
     if text := [c.name for c in source.columns if c.name in names and not c.dtype.is_numeric()]:
@@ -56,14 +93,11 @@ def _with_matrix(source: SourceT, asked: Compensation, matrix: Spillover) -> Sou
     matrix = Spillover(
         detectors if len({*detectors}) == len(names) else names, matrix.matrix, names
     )
-    notes = source.notes
-    if asked is not True and looks_compensated(source.probe(names, _PROBE_EVENTS), matrix):
-        if asked == "auto":
-            return _skipped(source, "the values look compensated already", "`compensate=True`")
-        notes += ("the given matrix was applied, though the values look compensated already",)
+    if not forced and looks_compensated(source.probe(names, _PROBE_EVENTS), matrix):
+        return _not_again(source, asked, "the values look compensated already")
     whose = "the given matrix" if isinstance(asked, Spillover) else "the file's own matrix"
     choice = f"{whose}, of {len(names)} channels"
-    return replace(source, compensation=choice, spillover=matrix, notes=notes)
+    return replace(source, compensation=choice, spillover=matrix, compensated=True)
 
 
 def _done_already(source: Source, matrix: Spillover) -> str:
@@ -79,11 +113,18 @@ def _done_already(source: Source, matrix: Spillover) -> str:
     names = [c.name for c in source.columns if {c.channel, c.name} & known and c.dtype.is_float()]
     mass = any(map(METAL.search, matrix.channels))
     if names and looks_transformed(source.probe(names, _PROBE_EVENTS), source.keywords, mass=mass):
-        return "the values are transformed already"
+        return _TRANSFORMED
     return ""
 
 
-def _skipped(source: SourceT, reason: str, override: str = "") -> SourceT:
-    note = f"the spillover matrix was not applied: {reason}"
-    note += f" ({override} applies it)" if override else ""
-    return replace(source, compensation=f"none: {reason}", notes=(*source.notes, note))
+def _not_again(source: SourceT, asked: Compensation, reason: str) -> SourceT:
+    if isinstance(asked, Spillover):
+        raise ValueError(
+            f"{reason.capitalize()}. To apply the given matrix regardless, pass "
+            '`compensate="always:matrix.csv"`.'
+        )
+    note = f"the spillover matrix was not applied: {reason} (`compensate=True` applies it)"
+    state = None if reason == _TRANSFORMED else True
+    return replace(
+        source, compensation=f"none: {reason}", notes=(*source.notes, note), compensated=state
+    )

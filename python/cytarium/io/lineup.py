@@ -1,5 +1,6 @@
 """Lining up the columns of several files, and saying how the files differ."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -7,17 +8,20 @@ import polars as pl
 
 from cytarium._base.checks import listing
 from cytarium._base.names import fold, without_metal
-from cytarium.io.roles import COMPENSATED
-from cytarium.io.source import WRITER, Column, Source
+from cytarium.io.source import Column, Source
+from cytarium.io.tables.cells import TableFile
 
 
 def gather_notes(sources: Sequence[Source], names: Sequence[str]) -> list[str]:
     """Return each note once, with the files that it concerns."""
-    concerned = defaultdict(list)
+    concerned, omitted = defaultdict(list), defaultdict(list)
     for source, name in zip(sources, names, strict=True):
-        for note in (*source.notes, *["there are no events"] * (not source.events)):
-            concerned[note].append(name if "/" in name else source.path.name)
-    return [
+        file = name if "/" in name else source.path.name
+        for note in source.notes:
+            concerned[note].append(file)
+        for note in (*source.omissions, *["there are no events"] * (not source.events)):
+            omitted[note].append(file)
+    return [f"In {', '.join(files)}, {note}" for note, files in omitted.items()] + [
         f"In {files[0]}{f' and {len(files) - 1} more' * (len(files) > 1)}, {note}"
         for note, files in concerned.items()
     ]
@@ -42,17 +46,11 @@ def shared_columns(
             + "\nKeep only those that all have with `common=True`, or give a panel that names them."
         )
     if dropped := sorted({name for extra in extras for name in extra}):
-        notes.append(f"Not every file has {listing(dropped)}, so they were left out")
+        notes.append(f"Not every file has {listing(dropped, len(dropped))}, so they were left out")
     return shared
 
 
-def compare_channels(
-    sources: Sequence[Source],
-    names: Sequence[str],
-    columns: Sequence[Sequence[Column]],
-    common: bool,
-    notes: list[str],
-) -> None:
+def compare_channels(columns: Sequence[Sequence[Column]], notes: list[str]) -> None:
     """Say where columns that line up, given file by file, may not hold the same thing."""
     across = list(zip(*columns, strict=True))
     if moved := [same[0].name for same in across if len({c.channel for c in same}) > 1]:
@@ -60,26 +58,43 @@ def compare_channels(
     for same in across:
         if len(labels := {fold(without_metal(c.marker)): c.marker for c in same if c.marker}) > 1:
             notes.append(f"The panel makes one column of the markers {listing(labels.values(), 4)}")
-    marked = [[c.channel for c in found if COMPENSATED.search(c.channel)] for found in columns]
-    lacking = [
-        index
-        for index, source in enumerate(sources)
-        if source.lacks_matrix and WRITER not in source.keywords and not marked[index]
-    ]
-    if lacking and any(marked) and not common:
-        done = next(index for index, found in enumerate(marked) if found)
-        plain = [same[lacking[0]].channel for same in across if same[done].channel in marked[done]]
+
+
+def check_shared_samples(
+    sources: Sequence[Source], samples: Sequence[Sequence[str]], notes: list[str]
+) -> None:
+    """Let files have samples of the same name only if they are plainly parts of one table."""
+    holders = defaultdict(list)
+    for source, names in zip(sources, samples, strict=True):
+        for name in names:
+            holders[name].append(source)
+    if not (shared := [name for name in holders if len(holders[name]) > 1]):
+        return
+    # Tables often number their samples from 1 each.
+    if any(re.fullmatch(r"\D*\d+|.", name) for name in shared) or not _describe_alike(sources):
+        first, second, *_ = (source.path for source in holders[shared[0]])
         raise ValueError(
-            "The files have different channels, compensated in some and perhaps not in others:"
-            f"\n  {names[done]!r}: {listing(marked[done], 30)}"
-            f"\n  {names[lacking[0]]!r}, with no spillover matrix: {listing(plain, 30)}"
-            "\nExport them all in the same way, or pass `common=True` if all are compensated."
+            f"Files such as {first} and {second} share the samples {listing(shared, 6)}. If "
+            "those are different samples, give them different names. If they are the same, put "
+            "each one's cells in one file."
         )
-    if lacking and (any(marked) or any(source.spillover for source in sources)):
-        notes.append(
-            f"Other files are compensated, but {listing((names[i] for i in lacking), 4)} had no "
-            "spillover matrix"
-        )
+    notes.append(f"Cells of several files were joined as the samples {listing(shared, 4)}")
+
+
+def _describe_alike(sources: Sequence[Source]) -> bool:
+    """Whether tables put their samples in groups, such as conditions, and never disagree."""
+    tables = [source for source in sources if isinstance(source, TableFile) and source.samples]
+    if len(tables) < len(sources):
+        return False
+    labels = (pl.selectors.all() - pl.selectors.float()).cast(pl.String)
+    kept = [pl.all().n_unique().name.prefix("count "), pl.all().first().name.prefix("value ")]
+    described = (table.frame.select(labels).group_by("sample").agg(kept) for table in tables)
+    rows = pl.concat(described, how="diagonal").collect(engine="streaming")
+    counts = (column for column in rows if column.name.startswith("count ") and column.max() == 1)
+    fixed = [rows["sample", column.name.replace("count", "value", 1)] for column in counts]
+    samples = rows["sample"].n_unique()
+    groups = any(1 < pairs[:, 1].n_unique() < samples for pairs in fixed)
+    return groups and all(pairs.n_unique() == samples for pairs in fixed)
 
 
 def common_type(name: str, dtypes: Sequence[pl.DataType]) -> pl.DataType:

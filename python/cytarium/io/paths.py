@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 from cytarium._base.checks import closest, listing
 from cytarium._base.files import PathLike
+from cytarium._base.text import NUMBER
 
 Paths: TypeAlias = PathLike | Iterable[PathLike]
 
@@ -17,15 +18,20 @@ FCS_SUFFIXES = (".fcs", ".lmd")
 PARQUET_SUFFIXES = (".parquet", ".pq")
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 SUFFIXES = (*FCS_SUFFIXES, *PARQUET_SUFFIXES, *TEXT_SUFFIXES)
+_OTHER_DATA = (*FCS_SUFFIXES, *PARQUET_SUFFIXES, ".h5ad", ".zip", ".gz", ".mqd")
+_HEAD_BYTES = 1 << 16
 
 
 def find_files(
-    paths: Paths, *kinds: Collection[str], skip: Callable[[Path], bool] = lambda _: False
+    paths: Paths,
+    *kinds: Collection[str],
+    skip: Callable[[Path], bool] = lambda _: False,
+    notes: list[str] | None = None,
 ) -> list[Path]:
     """Return the files, in the order given; those of a folder or a pattern are sorted by name.
 
     A folder gives its files with the first of `kinds` of suffix that it has, leaving out those
-    to `skip`.
+    to `skip`. Whatever else in it may hold cells is named in `notes`.
     """
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
     if not isinstance(given, Iterable) or not (given := list(given)):
@@ -33,7 +39,44 @@ def find_files(
     files = [file for item in given for file in _expand(item, kinds, skip)]
     if twice := [str(f) for f, count in Counter(map(Path.resolve, files)).items() if count > 1]:
         raise ValueError(f"These files are given more than once: {listing(twice)}.")
+    if notes is not None:
+        notes += _passed_over([Path(item).expanduser() for item in given], files, skip)
     return files
+
+
+def _passed_over(given: list[Path], files: list[Path], skip: Callable[[Path], bool]) -> list[str]:
+    read = {path.absolute() for file in files for path in (file, file.parent)}
+    notes = []
+    for folder in filter(Path.is_dir, given):
+        others = (path for path in _inside(folder, skip) if path.absolute() not in read)
+        if names := [path.name + "/" * path.is_dir() for path in others if _may_hold_cells(path)]:
+            notes.append(
+                f"In the folder {folder.resolve().name}, {listing(names, len(names))} may hold "
+                "cells too, and went unread; name the files, or give a pattern, to read those"
+            )
+    return notes
+
+
+def _may_hold_cells(path: Path) -> bool:
+    """Tell data from the sheets, panels and documents that lie beside it."""
+    try:
+        if not path.is_file():
+            return any(file.suffix.lower() in FCS_SUFFIXES for file in path.iterdir())
+        with path.open("rb") as file:
+            head = file.read(_HEAD_BYTES).replace(b"\0", b"").decode("latin_1")
+    except OSError:
+        return path.suffix.lower() in SUFFIXES
+    if path.suffix.lower() not in TEXT_SUFFIXES:
+        return path.suffix.lower() in _OTHER_DATA or re.match(r"FCS\d\.\d", head) is not None
+    values = re.findall(r'[^\s,;|"]+', head.partition("\n")[2])
+    numbers = list(filter(NUMBER.fullmatch, values))
+    measured = 2 * len(numbers) >= len(values) and bool({*numbers} - {"-1", "0", "1", "+1"})
+    return measured or path.stat().st_size > 4 * _HEAD_BYTES
+
+
+def _inside(folder: Path, skip: Callable[[Path], bool]) -> list[Path]:
+    # macOS leaves a hidden "._name.fcs" beside each file on shared drives.
+    return sorted(p for p in folder.iterdir() if not (p.name.startswith(".") or skip(p)))
 
 
 def _expand(
@@ -45,8 +88,7 @@ def _expand(
     if path.is_file():
         return [path]
     if path.is_dir():
-        # macOS leaves a hidden "._name.fcs" beside each file on shared drives.
-        inside = [file for file in path.iterdir() if not (file.name.startswith(".") or skip(file))]
+        inside = _inside(path, skip)
         choices = ([file for file in inside if file.suffix.lower() in kind] for kind in kinds)
         found = next(filter(None, choices), [])
         problem = f"The folder {item} has no {' or '.join(kinds[0])} file directly in it."

@@ -1,6 +1,7 @@
 """Opening, reading and scanning files."""
 
 import os
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -12,19 +13,21 @@ from cytarium._base.progress import progress
 from cytarium._base.spreadsheets import TableLike
 from cytarium._base.verb import FrameT
 from cytarium.io.cohort import Cohort
-from cytarium.io.compensation import Compensation
+from cytarium.io.compensation import Compensation, settled
 from cytarium.io.errors import warn
 from cytarium.io.fcs.events import AT_LIMIT, FcsFile
 from cytarium.io.panel import infer
 from cytarium.io.panel.model import Panel
 from cytarium.io.paths import FCS_SUFFIXES, PARQUET_SUFFIXES, TEXT_SUFFIXES, Paths, find_files
 from cytarium.io.source import Source
-from cytarium.io.tables.cells import TableFile
+from cytarium.io.tables.cells import TableFile, split_by_sample
 from cytarium.transforms.spillover import MatrixLike, Spillover, as_spillover
 
-Compensate: TypeAlias = Literal["auto"] | bool | MatrixLike
+Compensate: TypeAlias = Literal["auto", "assume"] | bool | MatrixLike
 PanelLike: TypeAlias = Panel | TableLike
 Limits: TypeAlias = Literal["keep", "flag", "drop"]
+
+_ALWAYS = "always:"
 
 
 def read_fcs(
@@ -47,8 +50,10 @@ def read_fcs(
         paths: A file, a folder, a pattern such as "data/*.fcs", or a list of these.
         samples: A sample sheet (CSV, Excel or a frame) with a column of file names.
         compensate: "auto" applies each file's own spillover matrix, unless its values are plainly
-            compensated or transformed already. True always applies it and False never does. A
-            matrix (a `Spillover`, a file or a frame) is applied to every file.
+            compensated or transformed already, and refuses a mix of files with and without one.
+            "assume" takes those without for compensated. True always applies it and False never
+            does. A matrix (a `Spillover`, a file or a frame) is applied to every file, and is an
+            error for values that look compensated, unless given as "always:matrix.csv".
         raw: Give the stored values, with no gain, logarithmic scaling or compensation.
         panel: A panel (CSV, Excel, a frame or a `Panel`) that names and transforms the channels.
         common: Keep the columns that all files have, where differing ones would be an error.
@@ -92,43 +97,49 @@ def open_cohort(
     common: bool = False,
     flag_limits: bool = False,
     dataset: int | None = None,
+    skip: Callable[[Path], bool] = lambda _: False,
 ) -> tuple[Cohort, Panel]:
     """Open FCS, Parquet or CSV files of cells, and settle their panel, inferring it if need be.
 
     The cohort's columns have the panel's names and are compensated; `panel.apply` transforms
-    them. `compensate` defaults to the choice that a `Panel` carries, or "auto". Nothing is warned
-    about: see `cohort.notes`. The other arguments are those of `read_fcs`.
+    them. "auto" follows the choice of compensation that a `Panel` carries. Nothing is warned
+    about: see `cohort.notes`. `skip` picks the files of a folder that hold no cells. The other
+    arguments are those of `read_fcs`.
     """
     given = _as_panel(panel)
-    choice = (
-        _choice(compensate) if compensate is not None else given.compensate if given else "auto"
-    )
-    files = find_files(paths, FCS_SUFFIXES, PARQUET_SUFFIXES, TEXT_SUFFIXES)
+    choice, notes = _choice("auto" if compensate is None else compensate, given), list[str]()
     # A folder of CSV files often holds the sheet and the panel too.
-    tables = {
-        Path(t).expanduser().resolve()
-        for t in (samples, panel, compensate)
-        if isinstance(t, str | os.PathLike)
-    }
-    files = [file for file in files if file.resolve() not in tables] or files
+    tables = _among(samples, panel, compensate)
+    kinds = FCS_SUFFIXES, PARQUET_SUFFIXES, TEXT_SUFFIXES
+    files = find_files(paths, *kinds, skip=lambda file: skip(file) or tables(file), notes=notes)
+    files = [file for file in files if not tables(file)] or files
     sources: list[Source] = []
     with progress("Opening files", len(files)) as advance:
         for path in files:
             if path.suffix.lower() in (*PARQUET_SUFFIXES, *TEXT_SUFFIXES):
+                if dataset:
+                    raise ValueError(f"`dataset` is for FCS files, and {path} is a table.")
                 sources.append(TableFile.open(path, choice))
             else:
                 sources.append(FcsFile.open(path, choice, dataset=dataset, limits=flag_limits))
             advance(1)
-    cohort, used = _align(sources, samples, given, common)
+    cohort, used = _align(split_by_sample(sources), samples, given, common)
+    cohort, choice = replace(cohort, notes=(*notes, *cohort.notes)), _settled(choice, cohort)
     return cohort, replace(used or infer.infer_panel(cohort), compensate=choice)
 
 
-def infer_panel(paths: Paths, *, compensate: Compensate = "auto", common: bool = False) -> Panel:
+def infer_panel(
+    paths: Paths,
+    *,
+    compensate: Compensate = "auto",
+    common: bool = False,
+    dataset: int | None = None,
+) -> Panel:
     """Pick the markers and fit their transforms, from the files' keywords and values.
 
     `panel.to_frame()` gives the reason for each choice, and `panel.write(path)` a file to edit.
     """
-    cohort, panel = open_cohort(paths, compensate=compensate, common=common)
+    cohort, panel = open_cohort(paths, compensate=compensate, common=common, dataset=dataset)
     warn(cohort.notes)
     return panel
 
@@ -144,22 +155,24 @@ def _open_fcs(
     dataset: int | None,
 ) -> tuple[Cohort, Panel | None]:
     flag = one_of("limits", limits, ("keep", "flag", "drop")) != "keep"
-    given, choice = _as_panel(panel), _choice(compensate)
+    given, notes = _as_panel(panel), list[str]()
+    choice = _choice(compensate, given)
     if raw and (given or choice not in ("auto", False)):
         raise ValueError("`raw=True` gives stored values, so it takes no panel and no matrix.")
-    if given and choice == "auto":
-        choice = given.compensate
     sources = [
         FcsFile.open(path, choice, raw=raw, dataset=dataset, limits=flag)
-        for path in find_files(paths, FCS_SUFFIXES)
+        for path in find_files(
+            paths, FCS_SUFFIXES, skip=_among(samples, panel, compensate), notes=notes
+        )
     ]
     cohort, used = _align(sources, samples, given, common)
-    warn(cohort.notes)
+    _settled(choice, cohort)
+    warn([*notes, *cohort.notes])
     return cohort, used
 
 
 def _align(
-    sources: list[Source] | list[FcsFile],
+    sources: Sequence[Source],
     sheet: TableLike | None,
     panel: Panel | None,
     common: bool,
@@ -191,14 +204,29 @@ def _as_panel(panel: PanelLike | None) -> Panel | None:
     return panel if panel is None or isinstance(panel, Panel) else Panel.read(panel)
 
 
-def _choice(compensate: Compensate) -> Compensation:
+def _among(*tables: object) -> Callable[[Path], bool]:
+    """Return a test of whether a file is one of `tables`."""
+    named = (os.fspath(t).removeprefix(_ALWAYS) for t in tables if isinstance(t, str | os.PathLike))
+    paths = {Path(name).expanduser().resolve() for name in named}
+    return lambda file: bool(paths) and file.resolve() in paths
+
+
+def _settled(choice: Compensation, cohort: Cohort) -> Compensation:
+    return settled(choice, {file.name: file.compensated for file in cohort.files if file.events})
+
+
+def _choice(compensate: Compensate, panel: Panel | None) -> Compensation:
     if isinstance(compensate, bool):
         return compensate
     if not isinstance(compensate, str | os.PathLike | pl.DataFrame | Spillover):
         raise ValueError(
-            '`compensate` must be "auto", True, False, or a matrix with its channels\' names '
-            f"(a file, a frame or a `Spillover`), not a {kind_of(compensate)}."
+            '`compensate` must be "auto", "assume", True, False, or a matrix with its channels\' '
+            f"names (a file, a frame or a `Spillover`), not a {kind_of(compensate)}."
         )
-    return (
-        "auto" if isinstance(compensate, str) and compensate == "auto" else as_spillover(compensate)
-    )
+    if not isinstance(compensate, str):
+        return as_spillover(compensate)
+    if compensate == "auto":
+        return panel.compensate if panel else "auto"
+    if compensate == "assume":
+        return "assume"
+    return Spillover.read(compensate.removeprefix(_ALWAYS), force=compensate.startswith(_ALWAYS))

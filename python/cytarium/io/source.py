@@ -1,8 +1,10 @@
 """A file of cells, whatever its format."""
 
+import zlib
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from cytarium.transforms import Spillover
 
 WRITER = "CYTARIUM_VERSION"
 """The keyword that marks a file from `write_fcs`."""
+_STAMPED_BYTES = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -39,16 +42,43 @@ class Source(ABC):
     keywords: Mapping[str, str] = field(repr=False)
     notes: tuple[str, ...]
     """What the user should hear about this file, in words that suit other files too."""
+    stamp: tuple[int, ...] = field(default=(), repr=False, kw_only=True)
+    """The file's `stamp_of` before it was opened."""
+    dataset: int = field(default=0, repr=False, kw_only=True)
+    omissions: tuple[str, ...] = field(default=(), kw_only=True)
+    """Notes about what was not read, for which every file is named."""
     compensation: str = field(default="none, as asked", kw_only=True)
     """What is done about spillover, and why."""
     spillover: Spillover | None = field(default=None, repr=False, kw_only=True)
     """The matrix that is applied, with this file's channel and column names."""
-    lacks_matrix: bool = field(default=False, repr=False, kw_only=True)
-    """Whether its own matrix was asked for, and it has none."""
+    compensated: bool | None = field(default=None, repr=False, kw_only=True)
+    """Whether spillover is removed from the values that it gives; None if that cannot matter."""
 
     @abstractmethod
     def probe(self, names: Sequence[str], count: int) -> Floats:
         """Return about `count` events from all over the file, the same ones each time."""
+
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Raise a ValueError if the file is not the one opened, once the block has read it."""
+        try:
+            yield
+        finally:
+            if stamp_of(self.path) != self.stamp:
+                raise ValueError(
+                    f"{self.path} has changed or gone since it was opened. Open it again."
+                ) from None
+
+
+def stamp_of(path: Path) -> tuple[int, ...]:
+    """Return numbers that change with a file. Its time alone may be coarse, or copied."""
+    if not path.is_file():
+        return ()
+    status = path.stat()
+    with path.open("rb", buffering=0) as file:
+        head = zlib.crc32(file.read(_STAMPED_BYTES))
+        file.seek(max(status.st_size - _STAMPED_BYTES, 0))
+        return status.st_size, status.st_mtime_ns, zlib.crc32(file.read(_STAMPED_BYTES), head)
 
 
 def as_matrix(frame: pl.DataFrame) -> Floats:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import polars as pl
 
@@ -15,6 +15,7 @@ from cytarium._base.spreadsheets import TableLike
 from cytarium.io import Cohort, Panel
 from cytarium.io.errors import warn
 from cytarium.io.paths import Paths
+from cytarium.io.read import Compensate
 from cytarium.mondrian.model import Mondrian
 from cytarium.som.model import Som
 from cytarium.study.folder import MODEL, signature
@@ -37,7 +38,7 @@ def origins_of(cohort: Cohort) -> dict[str, str]:
     """Return the signature of each sample's files."""
     origins: dict[str, str] = {}
     for file in cohort.files:
-        mark = signature(file.path, _SIGNED_BYTES)
+        mark = signature(file.path, _SIGNED_BYTES) + str(file.source.dataset or "")
         origins |= {name: origins.get(name, "") + mark for name in file.samples}
     return origins
 
@@ -80,10 +81,17 @@ class Study(Model):
         return model
 
     def scan(
-        self, paths: Paths, *, samples: TableLike | None = None, device: str = "auto"
+        self,
+        paths: Paths,
+        *,
+        samples: TableLike | None = None,
+        compensate: Compensate | None = None,
+        dataset: int | None = None,
+        device: str = "auto",
     ) -> pl.LazyFrame:
         """Return the cells of other files, filtered, transformed, embedded and gated, lazily."""
-        cohort, _ = open_files(paths, samples, self.panel, self.keep)
+        options: dict[str, Any] = {"compensate": compensate, "dataset": dataset}
+        cohort, _ = open_files(paths, samples, self.panel, self.keep, **options)
         warn(cohort.notes)
         cells = self.preprocessing(cohort).cells(cohort.scan())
         return self.adapted(cohort, cells).label(cells, device=device)

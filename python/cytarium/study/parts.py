@@ -25,9 +25,9 @@ _ROW_GROUP_VALUES = 1 << 21
 
 def stamp(file: CohortFile) -> str:
     """Return a name that changes with the file, with how it is read, and with its sheet row."""
-    status, matrix = file.path.stat(), file.source.spillover
+    matrix = file.source.spillover
     read = file.name, file.columns, file.schema, file.samples, matrix and matrix.state()
-    return digest(str(file.path), status.st_size, status.st_mtime_ns, file.events, read)
+    return digest(str(file.path), file.source.stamp, file.source.dataset, file.events, read)
 
 
 @dataclass(frozen=True)

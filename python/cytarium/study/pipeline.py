@@ -57,6 +57,7 @@ def run(
     markers: Sequence[str] | None = None,
     cofactor: float | None = None,
     compensate: Compensate | None = None,
+    dataset: int | None = None,
     common: bool = False,
     keep: str | Iterable[str] = (),
     table: TableLike | None = None,
@@ -87,6 +88,7 @@ def run(
         markers: The markers to map, in place of the panel's lineage markers.
         cofactor: Transforms every marker by arcsinh with this cofactor, whatever the panel says.
         compensate: As in `read_fcs`.
+        dataset: The data set to read from FCS files that hold several, counted from 0.
         common: Use the columns that all files have, where differing ones would be an error.
         keep: Conditions such as "DNA1 > 100", on values before their transform.
         table: A marker table, to name cell types by. Several samples each get their own cuts.
@@ -110,12 +112,12 @@ def run(
         "markers": markers,
         "cofactor": cofactor,
     }
-    reading |= {"compensate": compensate, "common": common, "keep": keep, "table": table}
+    options: dict[str, Any] = {"compensate": compensate, "dataset": dataset, "common": common}
+    reading |= {**options, "keep": keep, "table": table}
     design = {"group": group, "levels": levels, "pair": pair, "block": block}
     folder = Folder(out, overwrite=overwrite, inputs=[samples, table, compensate], panel=panel)
     told = Log(log)
     with told.noting_warnings():
-        options = {"compensate": compensate, "common": common}
         cohort, used = open_files(paths, samples, panel, keep, table, **options)
         if panel is None:
             used = without_design(used, [group, pair, block])
@@ -138,6 +140,8 @@ def apply(
     out: PathLike,
     *,
     samples: TableLike | None = None,
+    compensate: Compensate | None = None,
+    dataset: int | None = None,
     group: str | None = None,
     levels: Sequence[Any] | None = None,
     pair: str | None = None,
@@ -159,14 +163,16 @@ def apply(
     study = model if isinstance(model, Study) else Study.load(model)
     design = {"group": group, "levels": levels, "pair": pair, "block": block}
     sources = [] if isinstance(model, Study) else [model, Path(model, MODEL)]
-    folder = Folder(out, overwrite=overwrite, inputs=[samples, *sources])
+    folder = Folder(out, overwrite=overwrite, inputs=[samples, compensate, *sources])
+    options: dict[str, Any] = {"compensate": compensate, "dataset": dataset}
     told = Log(log)
     with told.noting_warnings():
-        cohort, _ = open_files(paths, samples, study.panel, study.keep)
+        cohort, _ = open_files(paths, samples, study.panel, study.keep, **options)
         preprocessing = study.preprocessing(cohort)
         job = _Run.checked(cohort, preprocessing, design, color, device, executor, folder, told)
         with folder.working(), ReportWriter() as writer:
-            settings = {"samples": samples, **design, "color": color, "device": device, "out": out}
+            settings = {"samples": samples, **options, **design}
+            settings |= {"color": color, "device": device, "out": out}
             command = Command("apply", [model, *paths], settings)
             return job.finish(job.adapt(study), command, writer, [])
 

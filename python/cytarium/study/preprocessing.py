@@ -15,7 +15,7 @@ from cytarium.io import Cohort, CohortFile, Panel, condition, open_cohort
 from cytarium.io.fcs.events import AT_LIMIT
 from cytarium.io.panel.infer import complete_panel
 from cytarium.io.panel.model import Entry
-from cytarium.io.paths import FCS_SUFFIXES, PARQUET_SUFFIXES, TEXT_SUFFIXES, Paths, find_files
+from cytarium.io.paths import Paths
 from cytarium.io.read import PanelLike
 from cytarium.study.folder import among, is_result
 from cytarium.transforms import Arcsinh
@@ -33,14 +33,12 @@ def open_files(
     if others := [text for text in keep if not isinstance(text, str)]:
         raise ValueError(f"`keep` takes conditions as text, such as 'DNA1 > 100', not {others[0]}.")
     flag = any(fold(AT_LIMIT) in fold(text) for text in keep)
-    files = find_cells(paths, [table])
-    return open_cohort(files, samples=samples, panel=panel, flag_limits=flag, **options)
 
+    def skip(file: Path) -> bool:
+        """A folder may also hold the marker table and a run's results."""
+        return is_result(file) or among(file, [table])
 
-def find_cells(paths: Paths, tables: Sequence[object] = ()) -> list[Path]:
-    """Return the files of cells. A folder may also hold `tables` and a run's results."""
-    kinds = FCS_SUFFIXES, PARQUET_SUFFIXES, TEXT_SUFFIXES
-    return find_files(paths, *kinds, skip=lambda file: is_result(file) or among(file, tables))
+    return open_cohort(paths, samples=samples, panel=panel, flag_limits=flag, skip=skip, **options)
 
 
 def without_design(panel: Panel, design: Iterable[str | None]) -> Panel:

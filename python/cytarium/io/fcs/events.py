@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from math import log
 from pathlib import Path
@@ -21,7 +21,7 @@ from cytarium.io.fcs.channels import Channel
 from cytarium.io.fcs.header import Header, naming, read_header
 from cytarium.io.fcs.labels import Coding, read_coding
 from cytarium.io.roles import role
-from cytarium.io.source import WRITER, Column, Source, as_matrix
+from cytarium.io.source import WRITER, Column, Source, as_matrix, stamp_of
 from cytarium.transforms.columns import allocate
 
 AT_LIMIT = "at_limit"
@@ -37,7 +37,6 @@ class FcsFile(Source):
     header: Header = field(repr=False)
     raw: bool
     codings: dict[str, Coding] = field(repr=False)
-    stamp: tuple[int, int] = field(repr=False)
 
     @classmethod
     def open(
@@ -50,11 +49,12 @@ class FcsFile(Source):
         limits: bool,
     ) -> Self:
         """Read the header, and decide on compensation."""
+        stamp = stamp_of(path)
         header = read_header(path, dataset=dataset or 0)
-        notes = list(header.notes)
+        omissions = []
         if dataset is None and header.datasets > 1:
-            notes.append(
-                f"only the first of {header.datasets} data sets was read; `dataset=` picks another"
+            omissions.append(
+                f"only the first of {header.datasets} data sets was read; `dataset` picks another"
             )
         columns, codings = [], {}
         taken = {channel.column for channel in header.channels}
@@ -80,12 +80,16 @@ class FcsFile(Source):
             events=header.events,
             columns=tuple(columns),
             keywords=header.keywords,
-            notes=tuple(notes),
+            notes=header.notes,
             header=header,
             raw=raw,
             codings=codings,
-            stamp=_stamp(header.path),
+            stamp=stamp,
+            dataset=dataset or 0,
+            omissions=tuple(omissions),
         )
+        if header.holds_spectra and isinstance(compensate, str):
+            return replace(opened, compensation="none: the file's matrix holds spectra")
         return compensated(opened, False if raw else compensate, lambda: header.spillover)
 
     @property
@@ -176,8 +180,6 @@ class FcsFile(Source):
     ) -> None:
         if not outputs or not len(outputs[0]):
             return
-        if _stamp(self.path) != self.stamp:
-            raise ValueError(f"{self.path} has changed or gone since it was opened. Open it again.")
         channels, layout = self.header.channels, self.header.layout
         converted = legacy.is_legacy(layout, channels)
         sizes = [8 if converted else width // 8 for width in layout.widths]
@@ -199,7 +201,7 @@ class FcsFile(Source):
             mixed=list(map(describe, compensation[0])),
             weights=compensation[1],
         )
-        with naming(self.path):
+        with self.unchanged(), naming(self.path):
             if not converted:
                 offset = layout.start + start * offsets[-1]
                 try:
@@ -223,10 +225,3 @@ def _dtype(channel: Channel) -> pl.DataType:
     else:
         wide = channel.datatype == "D" or (channel.datatype == "I" and channel.mask >= 1 << 24)
     return pl.Float64() if wide else pl.Float32()
-
-
-def _stamp(path: Path) -> tuple[int, int]:
-    if not path.is_file():
-        return (-1, -1)
-    status = path.stat()
-    return status.st_size, int(status.st_mtime)

@@ -3,18 +3,23 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from operator import le
 from pathlib import Path
 from typing import Self
 
 import polars as pl
+from polars.io.plugins import register_io_source
 
 from cytarium._base.cells import Floats
-from cytarium._base.names import channel_and_marker
+from cytarium._base.names import channel_and_marker, fold
 from cytarium.io.compensation import Compensation, compensated
 from cytarium.io.paths import PARQUET_SUFFIXES
-from cytarium.io.source import Column, Source, as_matrix, column_names
-from cytarium.io.tables.delimited import scan_text
+from cytarium.io.source import Column, Source, as_matrix, column_names, stamp_of
+from cytarium.io.tables.delimited import SAMPLE_HEADINGS, scan_text
 from cytarium.transforms import compensate
+
+# A column with more values than this, and few cells for each, does not name samples.
+_MANY_SAMPLES, _FEWEST_CELLS = 100, 20
 
 
 @dataclass(frozen=True)
@@ -22,25 +27,32 @@ class TableFile(Source):
     """A table of cells. With a `sample` column it may hold many samples."""
 
     frame: pl.LazyFrame = field(repr=False)
+    samples: tuple[str, ...] = field(default=(), repr=False)
+    """The values of its `sample` column."""
 
     @classmethod
     def open(cls, path: Path, compensation: Compensation) -> Self:
         """Find the columns and their types, and count the rows."""
         location = path.absolute()
+        stamp, omissions = stamp_of(location), list[str]()
         with _naming(path):
             if path.suffix.lower() in PARQUET_SUFFIXES:
                 frame = pl.scan_parquet(location, glob=False, hive_partitioning=False)
                 events = frame.select(pl.len()).collect().item()
             else:
-                frame, events = scan_text(location)
+                frame, events = scan_text(location, omissions)
             schema = frame.collect_schema()
         channels, markers = zip(*map(channel_and_marker, schema), strict=True)
         names = column_names(channels, markers)
-        if "sample" not in names and "Sample" in names:
-            names[names.index("Sample")] = "sample"
+        if "sample" not in names and (own := [n for n in names if fold(n) == "sample"]):
+            names[names.index(own[0])] = "sample"
         frame = frame.rename(dict(zip(schema, names, strict=True)))
         columns = tuple(map(Column, names, schema.dtypes(), channels, markers))
-        opened = cls(location, events, columns, {}, (), frame)
+        opened = cls(
+            location, events, columns, {}, (), frame, stamp=stamp, omissions=tuple(omissions)
+        )
+        if "sample" in names:
+            opened = replace(opened, samples=opened.named_samples("sample"))
         opened = compensated(opened, compensation, lambda: None)
         mixed = opened.spillover.markers if opened.spillover else ()
         columns = tuple(replace(c, dtype=pl.Float32()) if c.name in mixed else c for c in columns)
@@ -48,15 +60,72 @@ class TableFile(Source):
 
     def scan(self) -> pl.LazyFrame:
         """Return every column, lazily."""
+
+        def check(columns: list[str] | None, *_: object) -> Iterator[pl.DataFrame]:
+            with self.unchanged():
+                empty = pl.DataFrame(schema=schema)
+            yield empty if columns is None else empty[columns]
+
+        # polars keeps what it has learnt of a file, and would read another by it. Sources with
+        # no rows look at the file when a query starts and ends.
+        schema = self.frame.collect_schema()
+        first, last = (register_io_source(check, schema=schema) for _ in range(2))
+        frame = pl.concat([first, self.frame, last], parallel=False)
         if self.spillover is None:
-            return self.frame
-        return compensate(self.frame, self.spillover.matrix, self.spillover.markers)
+            return frame
+        return compensate(frame, self.spillover.matrix, self.spillover.markers)
+
+    def named_samples(self, column: str) -> tuple[str, ...]:
+        """Return the values of a column that gives each cell's sample."""
+        values = pl.selectors.by_name(column).cast(pl.String).unique(maintain_order=True)
+        with _naming(self.path):
+            found = self.frame.select(values).collect(engine="streaming").to_series()
+        if found.has_nulls():
+            raise ValueError(f"In {self.path}, some cells have no {column!r}. Give each cell one.")
+        return tuple(found)
 
     def probe(self, names: Sequence[str], count: int) -> Floats:
         spread = pl.int_range(pl.len()) % max(self.events // count, 1) == 0
         with _naming(self.path):
             chosen = self.scan().select(pl.selectors.by_name(names)).filter(spread)
             return as_matrix(chosen.collect(engine="streaming"))
+
+
+def split_by_sample(sources: Sequence[Source]) -> list[Source]:
+    """Take tables' samples from a column such as `sample_id`, if it varies within any of them."""
+    tables = {
+        place: source
+        for place, source in enumerate(sources)
+        if isinstance(source, TableFile) and "sample" not in source.frame.collect_schema()
+    }
+    for heading in SAMPLE_HEADINGS:
+        columns = {
+            p: c.name for p, t in tables.items() for c in t.columns if fold(c.name) == heading
+        }
+        counts = {place: _count(tables[place], name) for place, name in columns.items()}
+        most = (max(tables[place].events // _FEWEST_CELLS, _MANY_SAMPLES) for place in counts)
+        if max(counts.values(), default=0) > 1 and all(map(le, counts.values(), most)):
+            split = {place: _sampled(tables[place], name) for place, name in columns.items()}
+            return [split.get(place, source) for place, source in enumerate(sources)]
+    return list(sources)
+
+
+def _count(table: TableFile, column: str) -> int:
+    distinct = pl.selectors.by_name(column).drop_nulls().n_unique()
+    with _naming(table.path):
+        return int(table.frame.select(distinct).collect(engine="streaming").item())
+
+
+def _sampled(table: TableFile, name: str) -> TableFile:
+    """Make a column text, and copy it to `sample`."""
+    text = pl.selectors.by_name(name).cast(pl.String).str.replace(r"^(\d+)\.0+$", "$1")
+    columns = [replace(c, dtype=pl.String()) if c.name == name else c for c in table.columns]
+    table = replace(
+        table,
+        frame=table.frame.with_columns(text, text.alias("sample")),
+        columns=(*columns, Column("sample", pl.String(), "sample")),
+    )
+    return replace(table, samples=table.named_samples(name))
 
 
 @contextmanager

@@ -1,21 +1,42 @@
 """Scanning a CSV file of cells, whose form is judged by its head."""
 
+import io
 import re
+from collections.abc import Collection
+from itertools import takewhile
 from pathlib import Path
 
 import polars as pl
 
-from cytarium._base.names import unused
-from cytarium._base.spreadsheets import Row, header_index, named_columns, split_text, text_of
+from cytarium._base.checks import listing
+from cytarium._base.names import fold, unused
+from cytarium._base.spreadsheets import (
+    FORMULA_ERROR,
+    Row,
+    header_index,
+    named_columns,
+    split_text,
+    text_of,
+)
 from cytarium._base.text import MINUS, NUMERAL, THOUSANDS
 from cytarium.io.roles import role
 
-_HEAD_BYTES = 1 << 18
+SAMPLE_HEADINGS = (
+    *("sampleid", "samplename", "omiqfileindex", "filename", "file", "fcsfile", "fcsfilename"),
+    *("fileid", "fileindex", "fileno", "filenumber", "sampleindex", "sampleno", "samplenumber"),
+)
+"""What programs call the column that tells the files in one table apart, folded; the best first."""
+
+_HEAD_BYTES, _TAIL_BYTES, _SEEN_VALUES = 1 << 18, 1 << 16, 1000
+_SUMMARY = re.compile(r"(?i)(grand )?(total[es]?|sum(me|a)?|somme|gesamt|mean|average|median|sd):?")
 _MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "-"]
 
 
-def scan_text(path: Path) -> tuple[pl.LazyFrame, int]:
-    """Return the named columns, and the number of rows. Every value is checked on the way."""
+def scan_text(path: Path, omissions: list[str]) -> tuple[pl.LazyFrame, int]:
+    """Return the named columns, and the number of rows. Every value is checked on the way.
+
+    Rows that are not cells, and values that are missing, are told in `omissions`.
+    """
     source = f"the table {path}"
     content, head = _content(path, source)
     separator, rows = split_text(head, source)
@@ -40,36 +61,69 @@ def scan_text(path: Path) -> tuple[pl.LazyFrame, int]:
     row_names = {unused("row_name", set(names.values())): cells[0]} if named else {}
     names = {index: name for index, name in names.items() if name}
     filled = pl.any_horizontal(~cells[index].is_in(_MISSING) for index in names)
-    raw = raw.filter(filled & cells[min(names)].ne_missing(names[min(names)]))
+    is_cell = filled & cells[min(names)].ne_missing(names[min(names)])
+    numbered, raw = raw.with_row_index("row", rows[0][0] + 1).filter(is_cell), raw.filter(is_cell)
+    if summaries := _summary_rows(content, separator, names):
+        count = raw.select(pl.len()).collect(engine="streaming").item()
+        raw = raw.head(max(count - len(summaries), 0))
+        omissions.append(f"the last rows are not cells, and were left out: {listing(summaries)}")
 
-    columns, wrong = {}, {}
+    texts, numbers = dict(row_names), {}
     for index, name in names.items():
         cell, kind = cells[index], role(name)
         seen = [row[index] for _, row in body if index < len(row) and row[index] not in _MISSING]
+        if not seen:
+            later = raw.select(cell.alias("cell")).filter(~pl.col("cell").is_in(_MISSING))
+            seen = later.head(_SEEN_VALUES).collect(engine="streaming")["cell"].to_list()
         numeric = 2 * sum(NUMERAL.fullmatch(value) is not None for value in seen) > len(seen)
-        if not numeric or (kind == "identifier or earlier result" and _are_ids(name, seen)):
-            columns[name] = pl.when(cell != "").then(cell).otherwise(None)
+        if not numeric or _are_ids(name, seen):
+            texts[name] = pl.when(cell != "").then(cell).otherwise(None)
             continue
         plain = cell.str.replace(",", ".", literal=True) if comma else cell
         if MINUS in head:
             plain = plain.str.replace(MINUS, "-", literal=True)
-        columns[name] = plain.cast(pl.Float64 if kind == "time" else pl.Float32, strict=False)
-        wrong[name] = cell.filter(columns[name].is_null() & ~cell.is_in(_MISSING)).first()
+        numbers[name] = plain.cast(pl.Float64 if kind == "time" else pl.Float32, strict=False)
 
-    checks = raw.select(pl.len(), (cells[spare] != "").sum(), *wrong.values())
-    events, overlong, *examples = checks.collect(engine="streaming").row(0)
-    for name, example in zip(wrong, examples, strict=True):
-        if example is not None:
-            raise ValueError(
-                f"In {source}, the column {name!r} holds {example!r}, which is not a number. "
-                "Correct it, or delete its row."
-            )
-    if overlong:
+    written = {name: cells[index] for index, name in names.items()} | row_names
+    faulty = {name: v.is_null() & ~written[name].is_in(_MISSING) for name, v in numbers.items()}
+    faulty |= {name: text.str.contains(f"^(?:{FORMULA_ERROR})$") for name, text in texts.items()}
+    counts = raw.select(
+        events=pl.len(),
+        overlong=(cells[spare] != "").sum(),
+        **{f"faulty {name}": test.sum() for name, test in faulty.items()},
+        **{f"empty {name}": values.null_count() for name, values in numbers.items()},
+    )
+    found = counts.collect(engine="streaming").row(0, named=True)
+    for name in (name for name in written if found[f"faulty {name}"]):
+        first = numbered.filter(faulty[name]).select("row", written[name]).head(1)
+        row, value = first.collect(engine="streaming").row(0)
+        raise ValueError(
+            f"In row {row} of {source}, the column {name!r} holds {value!r}, which is "
+            f"{'not a number' if name in numbers else 'from a formula that failed'}. "
+            "Correct it, or delete its row."
+        )
+    if overlong := found["overlong"]:
         raise ValueError(
             f"In {source}, {overlong:,} rows have more values than the header has names. Put "
             "quotes around a value that holds the separator."
         )
-    return raw.select(column.alias(name) for name, column in (columns | row_names).items()), events
+    if empty := [f"{name!r} in {n:,} rows" for name in numbers if (n := found[f"empty {name}"])]:
+        omissions.append(f"values are missing from {', '.join(empty)}")
+    columns = numbers | texts
+    return raw.select(columns[name].alias(name) for name in written), found["events"]
+
+
+def _summary_rows(content: Path | bytes, separator: str, used: Collection[int]) -> list[str]:
+    """Return the words, such as "Total", that mark the last rows as summaries of the others."""
+    with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as file:
+        file.seek(max(file.seek(0, io.SEEK_END) - _TAIL_BYTES, 0))
+        lines = file.read().decode(errors="replace").splitlines()[1:]
+    rows = [[cell.strip(' "') for cell in line.split(separator)] for line in lines]
+    rows = [row for row in rows if any(i < len(row) and row[i] not in _MISSING for i in used)]
+    words = [next(filter(_SUMMARY.fullmatch, row), "") for row in rows]
+    last = list(takewhile(bool, reversed(words)))
+    # A word that several rows have is a label of cells.
+    return list(takewhile(lambda word: words.count(word) == 1, last))[::-1]
 
 
 def _content(path: Path, source: str) -> tuple[Path | bytes, str]:
@@ -85,7 +139,10 @@ def _content(path: Path, source: str) -> tuple[Path | bytes, str]:
 
 
 def _are_ids(name: str, values: list[str]) -> bool:
-    return name == "sample" or all(re.fullmatch(r"-?\d+|.*[^\d.,eE+-].*", v) for v in values)
+    if fold(name) == "sample":
+        return True
+    labels = fold(name) in SAMPLE_HEADINGS or role(name) == "identifier or earlier result"
+    return labels and all(re.fullmatch(r"-?\d+|.*[^\d.,eE+-].*", v) for v in values)
 
 
 def _has_decimal_comma(body: list[Row], source: str) -> bool:

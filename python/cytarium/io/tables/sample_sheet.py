@@ -62,7 +62,7 @@ def join_sheet(
     if missing := [samples[index] for index in range(len(samples)) if index not in rows]:
         raise _missing(table, key, missing, unmatched)
     if unmatched:
-        left = listing((values[row] for row in unmatched), 4)
+        left = listing((values[row] for row in unmatched), len(unmatched))
         notes.append(f"Some rows of {table.source} match no file that was read: {left}")
     # `sample` always comes from the file, so that two files never merge.
     names = {c: "sheet_sample" if c == "sample" else c for c in table.columns if c and c != key}
