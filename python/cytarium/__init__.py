@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from cytarium._base.model import load as load
     from cytarium.io import FcsWarning as FcsWarning
     from cytarium.io import Panel as Panel
+    from cytarium.io import PanelError as PanelError
     from cytarium.io import from_anndata as from_anndata
     from cytarium.io import infer_panel as infer_panel
     from cytarium.io import read_fcs as read_fcs
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from cytarium.study.pipeline import run as run
     from cytarium.transforms import Spillover as Spillover
     from cytarium.transforms import arcsinh as arcsinh
+    from cytarium.transforms import arcsinh_cofactors as arcsinh_cofactors
     from cytarium.transforms import compensate as compensate
     from cytarium.transforms import logicle as logicle
     from cytarium.transforms import logicle_widths as logicle_widths
@@ -67,12 +69,14 @@ _HOMES: dict[str, str] = {
     "write_fcs": "io",
     "FcsWarning": "io",
     "Panel": "io",
+    "PanelError": "io",
     "infer_panel": "io",
     "read_fcs": "io",
     "read_header": "io",
     "scan_fcs": "io",
     "Spillover": "transforms",
     "arcsinh": "transforms",
+    "arcsinh_cofactors": "transforms",
     "compensate": "transforms",
     "logicle": "transforms",
     "logicle_widths": "transforms",

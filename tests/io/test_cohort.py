@@ -234,7 +234,7 @@ def test_patient_numbers_are_not_taken_for_numbered_files(fcs, saved):
         cy.read_fcs(files, samples=saved("1.fcs,control\n2.fcs,treated"))
 
 
-def test_a_panel_says_when_it_joins_different_markers(fcs):
+def test_a_panel_does_not_join_different_markers(fcs):
     files = [fcs([100], ["FL1-A=CD3"]), fcs([200], ["FL1-A=CD19"], "b.fcs")]
-    with pytest.warns(cy.FcsWarning, match="one column of the markers 'CD3', 'CD19'"):
+    with pytest.raises(ValueError, match="'CD3' on 'FL1-A', but the file has 'CD19'"):
         cy.read_fcs(files, panel=pl.DataFrame({"channel": ["FL1-A"]}))

@@ -12,7 +12,7 @@ from polars.testing import assert_frame_equal
 
 import cytarium as cy
 from cytarium.io import condition, open_cohort
-from cytarium.transforms import Arcsinh, Logicle
+from cytarium.transforms import Arcsinh
 
 pytestmark = pytest.mark.filterwarnings("ignore::cytarium.FcsWarning")
 
@@ -73,7 +73,7 @@ def test_the_same_panel_gives_the_same_numbers_on_later_files(fcs, saved, tmp_pa
     later[0] = first[0]
     first, later = fcs(first, names), fcs(later, names, "b.fcs")
     panel = cy.infer_panel(first)
-    assert isinstance(panel.transforms["=SUM(1)"], Logicle)
+    assert isinstance(panel.transforms["=SUM(1)"], Arcsinh)
     assert panel.transforms != cy.infer_panel(later).transforms
     panel.write(tmp_path / "panel.csv")
     assert ",=SUM" not in (tmp_path / "panel.csv").read_text("utf-8")
@@ -83,8 +83,8 @@ def test_the_same_panel_gives_the_same_numbers_on_later_files(fcs, saved, tmp_pa
     for same in (restored, tmp_path / "panel.csv"):
         assert cy.scan_fcs(later, panel=same).collect().row(0)[:3] == expected
     assert panel.apply(cy.read_fcs(later)).row(0)[:3] == expected
-    for text in ("channel\nFL1-A\n", "channel,transform\nFL1-A,logicle\n"):
-        assert len({cy.read_fcs(file, panel=saved(text))[0, 1] for file in (first, later)}) == 1
+    logicle = saved("channel,transform\nFL1-A,logicle\n")
+    assert len({cy.read_fcs(file, panel=logicle)[0, 1] for file in (first, later)}) == 1
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,7 @@ def test_the_same_panel_gives_the_same_numbers_on_later_files(fcs, saved, tmp_pa
             "BUV395-A=CD45RA,PE-Cy7-A=HLA-DR,BV421-A=B220,APC-A=PI3K",
             "Time,FSC-A,SSC-B-H,AF-A,Zombie NIR-A=Live Dead,Spark Blue 550-A,BUV395-H=CD45RA",
             "Aurora",
-            Arcsinh(6000),
+            None,
         ),
         (
             "FL1-A=CD3 FITC-A,FL2-A=CD8 PE-A",
@@ -122,7 +122,7 @@ def test_only_stained_markers_are_picked(fcs, markers, others, cytometer, transf
     picked = [entry.channel for entry in panel.entries if entry.analysed]
     assert picked == [name.partition("=")[0] for name in markers.split(",")]
     for found in panel.transforms.values():
-        assert found == transform if transform else isinstance(found, Logicle)
+        assert found == transform if transform else 100 < found.cofactor < 240
     assert all(entry.reason for entry in panel.entries)
 
 
@@ -149,7 +149,7 @@ def test_raw_and_processed_files_are_told_apart(data_dir, saved):
 
 @pytest.mark.parametrize(
     ("values", "kind"),
-    [(counts(3), Arcsinh), (light(3), Logicle), (np.arcsinh(counts(3) / 5), type(None))],
+    [(counts(3), Arcsinh), (light(3), Arcsinh), (np.arcsinh(counts(3) / 5), type(None))],
 )
 @pytest.mark.parametrize("suffix", ["parquet", "csv"])
 def test_tables_of_cells_get_the_same_inference(tmp_path, saved, values, kind, suffix):
@@ -207,9 +207,11 @@ def test_a_partly_transformed_file_is_not_compensated_or_transformed_blindly(fcs
     values[:, 1:4] = np.arcsinh(values[:, 1:4] / 150)
     path = fcs(values, names, keywords=spill(list("ABCD"), np.eye(4) + 0.1))
     assert_allclose(cy.read_fcs(path).drop("sample"), values, rtol=1e-6)
-    with pytest.raises(ValueError, match="look transformed already, but not 'CD19'"):
+    with pytest.raises(cy.PanelError, match=r"line 6 \(CD19\).*look transformed already"):
         cy.infer_panel(path)
-    cells = cy.read_fcs(path, panel=saved("marker,transform\nCD3,none\nCD19,arcsinh\n"))
+    cells = cy.read_fcs(
+        path, panel=saved("marker,transform,cofactor\nCD3,none,\nCD19,arcsinh,150\n")
+    )
     assert_allclose(cells["CD19"], np.arcsinh(values[:, 4] / 150), rtol=1e-6)
 
 

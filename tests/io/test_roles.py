@@ -5,6 +5,8 @@ import pytest
 import cytarium as cy
 from cytarium.io.roles import identify
 
+pytestmark = pytest.mark.filterwarnings("ignore::cytarium.FcsWarning")
+
 
 @pytest.mark.parametrize(
     ("names", "role", "direction", "measure"),

@@ -169,7 +169,10 @@ def test_notes_are_one_warning_when_nothing_is_printed(small, tmp_path, no_pictu
 
 
 def test_raw_flow_is_compensated_and_processed_flow_is_left_alone(data_dir, tmp_path, quick):
-    for name, choice in {"raw": "logicle", "processed": "transformed already"}.items():
+    for name, choice in {
+        "raw": "spread of the negative cells",
+        "processed": "transformed already",
+    }.items():
         results, printed = quick(data_dir / "mouse_flow" / f"{name}.fcs", tmp_path / name)
         assert choice in printed
         assert ("own matrix" in printed) == (name == "raw")

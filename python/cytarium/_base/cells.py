@@ -10,6 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from cytarium._base.checks import kind_of, listing, require_columns
+from cytarium._base.names import as_written
 from cytarium._base.runtime import require_polars
 
 Floats: TypeAlias = NDArray[np.float32]
@@ -26,7 +27,10 @@ _WORTHWHILE_ROWS = 1 << 14
 
 
 def marker_names(data: Data, markers: Markers | None) -> tuple[str, ...]:
-    """Resolve names or a polars selector. An array's columns are named "0", "1", ... by default."""
+    """Return the columns that a polars selector picks, or that names match as a table's do.
+
+    An array's columns are named "0", "1", ... by default.
+    """
     if isinstance(markers, str):
         markers = [markers]
     if not isinstance(data, Frame):
@@ -41,7 +45,8 @@ def marker_names(data: Data, markers: Markers | None) -> tuple[str, ...]:
     elif isinstance(markers, pl.Expr):
         names = pl.selectors.expand_selector(data.collect_schema(), markers, strict=False)
     else:
-        names = tuple(markers)
+        columns = data.collect_schema().names()
+        names = tuple(as_written(name, columns) for name in markers)
     if not 1 <= len(names) <= MAX_MARKERS:
         raise ValueError(f"There must be 1 to {MAX_MARKERS} markers, not {len(names):,}.")
     if repeated := [name for name, count in Counter(names).items() if count > 1]:

@@ -3,8 +3,14 @@
 import re
 import unicodedata
 from collections.abc import Collection, Container, Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal, TypeAlias
 
 from cytarium._base.checks import closest, listing
+from cytarium._base.vocabulary import words
+
+Measure: TypeAlias = Literal["area", "height", "width"]
 
 _GREEK = str.maketrans("αβγδεζκλμ", "abgdezklu")
 _ELEMENT = (
@@ -16,7 +22,28 @@ _MASS = r"(?:89|9\d|1\d\d|20\d)"
 _ISOTOPE = rf"(?:{_MASS}(?i:{_ELEMENT})|{_ELEMENT}\(?{_MASS}(?:\.\d+\))?)"
 METAL = re.compile(rf"(?:\({_ISOTOPE}\)|(?<![^\W_]){_ISOTOPE})(?:Di|Dd|-Dual)?(?![^\W_])")
 """A mass cytometry isotope, as in 142Nd_CD19, CD19(Nd142)Dd, Nd142Di or Nd(141.907)-Dual."""
-_BARE_MASS = re.compile(rf"^{_MASS}[-_ ](?=[A-Za-z])|\({_MASS}:{_MASS}\)D[id]$")
+_BARE_MASS = re.compile(
+    rf"^{_MASS}[-_ ](?=[A-Za-z])|(?<=\d)_{_MASS}$|(?<=(?i:b2m))_{_MASS}$|\({_MASS}:{_MASS}\)D[id]$"
+)
+
+_MEASURES: dict[str, Measure] = {
+    **dict.fromkeys(["A", "Area", "INT"], "area"),
+    **dict.fromkeys(["H", "Height", "PEAK"], "height"),
+    **dict.fromkeys(["W", "Width", "TOF"], "width"),
+}
+_AMPLIFIER = "(?i:lin|log)"
+_PULSE = re.compile(
+    rf"(?<=\S)(?:[-_. ]+|(?<=[FS]SC)|(?<=FL\d))"
+    rf"(?:{_AMPLIFIER}?({'|'.join(_MEASURES)})(?: ?{_AMPLIFIER})?|{_AMPLIFIER})$"
+)
+# The measures that serve for the one asked for, best first.
+_STAND_INS: dict[Measure | None, list[list[Measure | None]]] = {
+    None: [[None, "area"], ["height"]],
+    "area": [["area"], [None]],
+    "height": [["height"]],
+    "width": [["width"]],
+}
+_PUNCTUATION = " _-.:;,/()[]*™"
 
 
 def fold(name: str) -> str:
@@ -31,9 +58,54 @@ def without_metal(name: str) -> str:
     return bare if re.search(r"[^\W_]", bare) else name
 
 
+def split_pulse(name: str) -> tuple[str, Measure | None]:
+    """Return ("FITC", "area") for "FITC-A", and ("FL1", None) for "FL1 Log"."""
+    pulse = _PULSE.search(name)
+    if pulse is None or (len(pulse[0]) == 2 and words("lettered").search(name[: pulse.start()])):
+        return name, None
+    return name[: pulse.start()], _MEASURES.get(pulse[1])
+
+
+def bare_marker(name: str) -> str:
+    """Return "CD3" for "CD3 FITC-A", "170Er_CD3" or "CD3_asinh", and "PE" for "PE-A"."""
+    return _parse(name).bare
+
+
+@dataclass(frozen=True)
+class _Name:
+    spelling: str
+    """The whole name, folded."""
+    bare: str
+    dyed: bool
+    measure: Measure | None
+
+    def is_marker_of(self, other: "_Name") -> bool:
+        # What is left of two dyes may be a third that is on no list, as of PE-X and APC-X.
+        sure = not (self.dyed and other.dyed) or words("antibody").search(self.bare)
+        return fold(self.bare) == fold(other.bare) and bool(sure)
+
+
+@lru_cache(maxsize=4096)
+def _parse(name: str) -> _Name:
+    copied = words("transformed_copy", "adjusted_copy").pattern
+    plain = re.sub(rf"(?i)(?<=.)(?:_{copied})+$", "", name)
+    stem, measure = split_pulse(plain)
+    if re.search(_AMPLIFIER, plain.removeprefix(stem)):
+        stem = plain  # FL1 Log is not FL1 Lin.
+    spelling = fold(name)
+    if measure and re.fullmatch(r"(?i)cd\d+[a-z]*", stem):
+        spelling = f"{fold(stem)} {measure}"  # CD45R-A is not CD45RA.
+    stem = without_metal(stem)
+    dyes = rf"(?i){words('dye').pattern}(?:[-_.]A(?![^\W_]))?"
+    rest = re.sub(dyes, "", stem).strip(_PUNCTUATION)
+    if rest and re.search(dyes, stem):
+        return _Name(spelling, rest, True, measure)
+    return _Name(spelling, stem, False, measure)
+
+
 def channel_and_marker(heading: str) -> tuple[str, str]:
-    """Split FlowJo's "FITC-A :: CD3". Any other heading is a channel, with the marker ""."""
-    channel, *marker = re.split(r"\s*::\s*", heading, maxsplit=1)
+    """Split FlowJo's "FITC-A :: CD3" or OMIQ's "FITC-A___CD3". Others have the marker ""."""
+    channel, *marker = re.split(r"\s*::\s*|(?<=.)___", heading, maxsplit=1)
     return channel, "".join(marker)
 
 
@@ -50,10 +122,20 @@ def candidates(name: str, available: Collection[str]) -> list[str]:
     """Return those of `available` that match `name` under the strictest rule that finds any."""
     if name in available:
         return [name]
-    key, bare = fold(name), fold(without_metal(name))
-    return [other for other in available if fold(other) == key] or [
-        other for other in available if fold(without_metal(other)) == bare
-    ]
+    wanted, parsed = _parse(name), {other: _parse(other) for other in available}
+    if spelt := [other for other in parsed if parsed[other].spelling == wanted.spelling]:
+        return spelt
+    same = [other for other in parsed if wanted.is_marker_of(parsed[other])]
+    for measures in _STAND_INS[wanted.measure]:
+        if found := [other for other in same if parsed[other].measure in measures]:
+            return found
+    return []
+
+
+def as_written(name: str, available: Collection[str]) -> str:
+    """Return the one of `available` that `name` means, or `name` if there is not exactly one."""
+    found = candidates(name, available) if isinstance(name, str) else []
+    return found[0] if len(found) == 1 else name
 
 
 def match_names(
@@ -61,7 +143,8 @@ def match_names(
 ) -> dict[str, str]:
     """Map each of `wanted` to the one of `available` that it means.
 
-    An exact match wins. Otherwise case, spaces and punctuation are ignored, and then metal tags.
+    An exact match wins. Otherwise case, spaces and punctuation are ignored, and then metal tags,
+    dyes and the pulse's suffix; of several measures, the area is meant.
     Raises a ValueError, which calls the origin of `wanted` by `source`, if a name matches none
     or several, or if two names match the same one.
     """

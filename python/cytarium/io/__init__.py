@@ -6,7 +6,7 @@ from cytarium.io.conditions import condition
 from cytarium.io.errors import FcsError, FcsWarning
 from cytarium.io.fcs.header import Header, read_header
 from cytarium.io.fcs.write import write_fcs
-from cytarium.io.panel.model import Panel
+from cytarium.io.panel.model import Panel, PanelError
 from cytarium.io.read import infer_panel, open_cohort, read_fcs, scan_fcs
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "FcsWarning",
     "Header",
     "Panel",
+    "PanelError",
     "condition",
     "from_anndata",
     "infer_panel",

@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from cytarium._base.names import candidates, match_names
+from cytarium._base.names import candidates, fold, match_names
 from cytarium._base.text import NUMBER, NUMERAL, read_number
 from cytarium.io.cohort import Cohort
 from cytarium.io.fcs.events import AT_LIMIT
@@ -90,7 +90,8 @@ class _Parser:
             column = pl.selectors.by_name(known).as_expr().cast(pl.String).fill_null("")
             value, present = _unquoted(terms[1]), self._labels.get(known, [])
             # A value that no file has is allowed: the condition may be replayed on other files.
-            if value not in present and (alike := candidates(value, present)):
+            alike = [other for other in present if fold(other) == fold(value)]
+            if alike and value not in alike:
                 raise ValueError(f"{known!r} is never {value!r}, but it is {alike[0]!r}.")
             return _COMPARISONS[signs[0]](column, value)
         if all(map(NUMBER.fullmatch, terms)):

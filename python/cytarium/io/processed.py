@@ -26,6 +26,9 @@ def looks_transformed(
     People often transform only the channels that they use. Raw light is hardly ever that small,
     but the ion counts of a dim marker are, so `mass` asks for more such columns.
     """
+    # An instrument's own integers may be compensated and transformed, however few their bits.
+    if keywords.get("$DATATYPE") != "I" and looks_binned(values):
+        return True
     values = values[np.isfinite(values).all(axis=1)]
     small = are_small(values)
     varied = small & (values != values[:1]).any(axis=0)
@@ -33,13 +36,31 @@ def looks_transformed(
     if not values.size or not (small.all() or most):
         return False
     values = values[:, small]
-    if keywords.get("TRANSFORMATION", "").casefold() == "custom":  # flowCore's mark
+    if _is_marked(keywords):
         return True
     # A MACSQuant's scale ends at 1000, so that a dim sample is that small as it stands.
     rewritten = any(key.startswith(("FLOWCORE", "CYTARIUM")) for key in keywords)
     if "macsquant" in keywords.get("$CYT", "").casefold() and not rewritten:
         return False
     return len(values) >= _FEWEST_EVENTS and bool((values % 1).any())
+
+
+def looks_binned(values: NDArray[Any]) -> bool:
+    """Whether `values` are FlowJo's "channel values": positions on an axis, from 0 to 1023."""
+    finite = values[np.isfinite(values)]
+    if len(values) < _FEWEST_EVENTS or not finite.size or (finite % 1).any():
+        return False
+    return bool(finite.min() >= 0 and finite.max() < 1024 and np.median(finite) > 100)
+
+
+def could_be_counts(values: NDArray[Any], keywords: Mapping[str, str]) -> bool:
+    """Whether values that look transformed may as well be mean counts, as from imaging."""
+    return not _is_marked(keywords) and not (values < 0).any()
+
+
+def _is_marked(keywords: Mapping[str, str]) -> bool:
+    """Whether flowCore says that it has transformed the values."""
+    return keywords.get("TRANSFORMATION", "").casefold() == "custom"
 
 
 def looks_compensated(values: NDArray[Any], spillover: Spillover) -> bool:

@@ -16,8 +16,9 @@ from cytarium.io.cohort import Cohort
 from cytarium.io.compensation import Compensation, settled
 from cytarium.io.errors import warn
 from cytarium.io.fcs.events import AT_LIMIT, FcsFile
-from cytarium.io.panel import infer
+from cytarium.io.panel.infer import settle_panel
 from cytarium.io.panel.model import Panel
+from cytarium.io.panel.scales import ESTIMATED
 from cytarium.io.paths import FCS_SUFFIXES, PARQUET_SUFFIXES, TEXT_SUFFIXES, Paths, find_files
 from cytarium.io.source import Source
 from cytarium.io.tables.cells import TableFile, split_by_sample
@@ -98,12 +99,15 @@ def open_cohort(
     flag_limits: bool = False,
     dataset: int | None = None,
     skip: Callable[[Path], bool] = lambda _: False,
+    markers: Sequence[str] | None = None,
+    cofactor: float | None = None,
 ) -> tuple[Cohort, Panel]:
     """Open FCS, Parquet or CSV files of cells, and settle their panel, inferring it if need be.
 
     The cohort's columns have the panel's names and are compensated; `panel.apply` transforms
     them. "auto" follows the choice of compensation that a `Panel` carries. Nothing is warned
-    about: see `cohort.notes`. `skip` picks the files of a folder that hold no cells. The other
+    about: see `cohort.notes`. `skip` picks the files of a folder that hold no cells. `markers`
+    and `cofactor` overrule the panel, as in `run`. The other
     arguments are those of `read_fcs`.
     """
     given = _as_panel(panel)
@@ -124,13 +128,15 @@ def open_cohort(
                 sources.append(FcsFile.open(path, choice, dataset=dataset, limits=flag_limits))
             advance(1)
     cohort, used = _align(split_by_sample(sources), samples, given, common)
-    cohort, choice = replace(cohort, notes=(*notes, *cohort.notes)), _settled(choice, cohort)
-    return cohort, replace(used or infer.infer_panel(cohort), compensate=choice)
+    notes, choice = [*notes, *cohort.notes], _settled(choice, cohort)
+    used = settle_panel(used, cohort, notes, markers, cofactor)
+    return replace(cohort, notes=tuple(notes)), replace(used, compensate=choice)
 
 
 def infer_panel(
     paths: Paths,
     *,
+    panel: PanelLike | None = None,
     compensate: Compensate = "auto",
     common: bool = False,
     dataset: int | None = None,
@@ -138,10 +144,14 @@ def infer_panel(
     """Pick the markers and fit their transforms, from the files' keywords and values.
 
     `panel.to_frame()` gives the reason for each choice, and `panel.write(path)` a file to edit.
+    Given a `panel`, this fills in only what that leaves open. Raises a `PanelError`, which holds
+    the best guess, if the files leave a choice in doubt.
     """
-    cohort, panel = open_cohort(paths, compensate=compensate, common=common, dataset=dataset)
+    cohort, used = open_cohort(
+        paths, panel=panel, compensate=compensate, common=common, dataset=dataset
+    )
     warn(cohort.notes)
-    return panel
+    return used
 
 
 def _open_fcs(
@@ -167,7 +177,15 @@ def _open_fcs(
     ]
     cohort, used = _align(sources, samples, given, common)
     _settled(choice, cohort)
-    warn([*notes, *cohort.notes])
+    notes += cohort.notes
+    if named := used:
+        used = settle_panel(named, cohort, notes)
+        if any(entry.reason == ESTIMATED for entry in {*used.entries} - {*named.entries}):
+            notes.append(
+                "The cofactors were estimated from these files. To give later files the same, "
+                "save and use `infer_panel(paths, panel=...)`"
+            )
+    warn(notes)
     return cohort, used
 
 
@@ -188,10 +206,7 @@ def _align(
     )
     panel = replace(panel, entries=entries)
     columns = [panel.name_columns(source.columns, str(source.path)) for source in sources]
-    cohort = Cohort.of(sources, columns, sheet, common=True)
-    notes = list(cohort.notes)
-    panel = infer.complete_panel(panel, cohort, notes)
-    return replace(cohort, notes=tuple(notes)), panel
+    return Cohort.of(sources, columns, sheet, common=True), panel
 
 
 def _finish(cells: FrameT, panel: Panel | None, limits: Limits) -> FrameT:

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from cytarium._base.cells import Floats
-from cytarium._base.names import unused
+from cytarium._base.names import split_pulse, unused
 from cytarium.transforms import Spillover
 
 WRITER = "CYTARIUM_VERSION"
@@ -88,6 +88,10 @@ def as_matrix(frame: pl.DataFrame) -> Floats:
 
 def column_names(channels: Sequence[str], markers: Sequence[str]) -> list[str]:
     """Name each column by its marker if no other column could claim that, else by its channel."""
+    pulses = [(marker, *split_pulse(c)) for c, marker in zip(channels, markers, strict=True)]
+    # Where all measures of one pulse carry the marker, its area takes the name.
+    areas = {(marker, detector) for marker, detector, measure in pulses if measure == "area"}
+    markers = [m * (kind == "area" or (m, detector) not in areas) for m, detector, kind in pulses]
     uses = Counter(markers)
     names = [m if m and uses[m] == 1 else "" for m in markers]
     marked = {name: index for index, name in enumerate(names) if name}

@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 from cytarium import __version__
 from cytarium._base.checks import listing
 from cytarium._base.files import PathLike
+from cytarium._base.names import unused
 
 CELLS, MODEL, PANEL, RECORD = "cells.parquet", "model.npz", "panel.csv", "run.json"
 PICTURE, REPORT, GATING_ML = "embedding.png", "report.html", "gates.xml"
@@ -83,6 +84,13 @@ class Folder:
                 f"The results would replace {listing(read)} in {self.path}, which this run reads. "
                 "Choose another folder for `out`."
             )
+
+    def draft_panel(self, write: Callable[[Path], None]) -> Path:
+        """Write a panel for the user to check, under a name that no result or earlier draft has."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        path = self.path / f"{unused('panel_to_check', {p.stem for p in self.path.iterdir()})}.csv"
+        write(path)
+        return path
 
     @contextmanager
     def working(self) -> Iterator[None]:

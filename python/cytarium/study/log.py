@@ -77,10 +77,7 @@ def describe_choices(cohort: Cohort, panel: Panel) -> Iterator[str]:
     if text:
         yield f"Carried along as text or labels: {', '.join(text)}"
     used = [entry for entry in panel.entries if entry.analysed]
-    transforms = _gathered(
-        (f"{e.transform or 'none'} ({e.reason.removeprefix('shows state; ')})", e.marker)
-        for e in used
-    )
+    transforms = _gathered((f"{e.transform or 'none'} ({e.reason})", e.marker) for e in used)
     for transform, names in transforms.items():
         which = ", ".join(names) if len(transforms) > 1 else "all markers"
         yield f"Transform of {which}: {transform}"

@@ -17,7 +17,7 @@ from cytarium._base.names import match_names
 from cytarium._base.runtime import release_memory, require_polars
 from cytarium._base.spreadsheets import TableLike, write_table
 from cytarium._engine.choice import Workload, choose_engine
-from cytarium.io import Cohort
+from cytarium.io import Cohort, PanelError
 from cytarium.io.paths import Paths
 from cytarium.io.read import Compensate, PanelLike
 from cytarium.mondrian import Mondrian
@@ -35,7 +35,7 @@ from cytarium.study.log import (
     unsplit_samples,
 )
 from cytarium.study.model import Study, origins_of, result_columns
-from cytarium.study.preprocessing import Preprocessing, open_files, quick_panel, without_design
+from cytarium.study.preprocessing import Preprocessing, open_files
 from cytarium.study.privacy import ShortPaths
 from cytarium.study.report.contents import Contents, even_draw, for_drawing
 from cytarium.study.report.writer import ReportWriter
@@ -118,10 +118,13 @@ def run(
     folder = Folder(out, overwrite=overwrite, inputs=[samples, table, compensate], panel=panel)
     told = Log(log)
     with told.noting_warnings():
-        cohort, used = open_files(paths, samples, panel, keep, table, **options)
-        if panel is None:
-            used = without_design(used, [group, pair, block])
-        used = quick_panel(used, cohort, markers, cofactor)
+        try:
+            cohort, used = open_files(
+                paths, samples, panel, keep, table, markers=markers, cofactor=cofactor, **options
+            )
+        except PanelError as error:
+            draft = folder.draft_panel(error.panel.write)
+            raise ValueError(f"{error.problem} It is in {draft}: give that as `panel`.") from None
         preprocessing = Preprocessing.of(
             cohort, used, keep, result_columns(gated=table is not None)
         )

@@ -1,24 +1,21 @@
 """From a file's events to the cells that models see: filtered, then transformed."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, Self
 
 import polars as pl
 
-from cytarium._base.names import fold, match_names, unused
+from cytarium._base.names import fold, unused
 from cytarium._base.spreadsheets import TableLike
 from cytarium.io import Cohort, CohortFile, Panel, condition, open_cohort
 from cytarium.io.fcs.events import AT_LIMIT
-from cytarium.io.panel.infer import complete_panel
-from cytarium.io.panel.model import Entry
 from cytarium.io.paths import Paths
 from cytarium.io.read import PanelLike
 from cytarium.study.folder import among, is_result
-from cytarium.transforms import Arcsinh
 
 
 def open_files(
@@ -39,43 +36,6 @@ def open_files(
         return is_result(file) or among(file, [table])
 
     return open_cohort(paths, samples=samples, panel=panel, flag_limits=flag, skip=skip, **options)
-
-
-def without_design(panel: Panel, design: Iterable[str | None]) -> Panel:
-    """Keep columns that describe the samples, such as a dose, out of an inferred panel."""
-    names = {fold(name) for name in design if name is not None}
-    changes: Any = {"use": "none", "transform": None, "reason": "describes the samples"}
-    entries = (replace(e, **changes) if fold(e.marker) in names else e for e in panel.entries)
-    return replace(panel, entries=tuple(entries))
-
-
-def quick_panel(
-    panel: Panel, cohort: Cohort, markers: Sequence[str] | None, cofactor: float | None
-) -> Panel:
-    """Make `markers` the only lineage markers, and give every marker in use `cofactor`."""
-    if markers is not None:
-        numeric = [name for name, kind in cohort.schema.items() if kind.is_numeric()]
-        wanted = [markers] if isinstance(markers, str) else markers
-        chosen = list(match_names(wanted, numeric, "`markers`").values())
-        known = {entry.marker: entry for entry in panel.entries}
-        for name in chosen:
-            entry = known.get(
-                name, Entry(cohort.files[0].columns[name].channel, name, "none", None)
-            )
-            undecided = not entry.analysed and not entry.transform
-            known[name] = replace(
-                entry, use="lineage", transform="open" if undecided else entry.transform
-            )
-        entries = (
-            replace(e, use="functional") if e.use == "lineage" and e.marker not in chosen else e
-            for e in known.values()
-        )
-        panel = replace(panel, entries=tuple(entries))
-    if cofactor is not None:
-        changes: Any = {"transform": Arcsinh(cofactor), "reason": "as asked"}
-        entries = (replace(e, **changes) if e.analysed else e for e in panel.entries)
-        panel = replace(panel, entries=tuple(entries))
-    return panel if markers is None and cofactor is None else complete_panel(panel, cohort, [])
 
 
 @contextmanager

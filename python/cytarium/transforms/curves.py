@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from cytarium import _core
 from cytarium._base.cells import Cells, Data, Floats, Frame, Markers, marker_names
 from cytarium._base.checks import listing, real, require_columns
+from cytarium._base.names import as_written
 from cytarium._base.sampling import choose, count_cells, take
 from cytarium.transforms.columns import DataT, as_series, empty_columns, replaced
 
@@ -22,7 +23,11 @@ PerMarker: TypeAlias = float | Mapping[str, float]
 DEFAULT_WIDTH = 0.5
 # The logicle is tabulated at this many knots, up to this value of the arcsinh beneath it.
 _KNOTS, _REACH = 4096, 16.0
-_WIDTH_CELLS = 200_000
+_DRAWN_CELLS = 200_000
+# A cofactor is this many times the median size of the negative values: 2.7 standard deviations of
+# noise around zero. Below one standard deviation, the arcsinh would split that peak in two.
+_SPREADS = 4
+_FEWEST_NEGATIVE, _RAREST_NEGATIVE = 10, 0.002
 # Values of an array that are converted to float32 at a time.
 _RUN = 1 << 22
 
@@ -151,8 +156,8 @@ def arcsinh(data: DataT, markers: Markers | None = None, *, cofactor: PerMarker)
     """Return `data` with `asinh(x / cofactor)`, as float32, in place of each of `markers`.
 
     Compensate first. `cofactor` is a number or maps each marker to one, in the channel's own
-    units: 5 is usual for mass cytometry, 150 for conventional flow and 6000 for Cytek's spectral
-    instruments. With a mapping, `markers` may be left out. Nulls and NaN stay as they are.
+    units: 5 is usual for mass cytometry, and `arcsinh_cofactors` estimates them for fluorescence.
+    With a mapping, `markers` may be left out. Nulls and NaN stay as they are.
     """
     settings = _per_marker(data, markers, cofactor=cofactor)
     return transformed(data, {name: _build(Arcsinh, name, given) for name, given in settings})
@@ -178,6 +183,33 @@ def logicle(
     return transformed(data, {name: _build(Logicle, name, given) for name, given in settings})
 
 
+def arcsinh_cofactors(data: Data, markers: Markers | None = None) -> dict[str, float]:
+    """Estimate a cofactor for each marker of compensated fluorescence, as a panel does.
+
+    It makes the negative cells one peak. Keep the result to use it on later files.
+    """
+    names, rows = _drawn(data, markers)
+    return dict(zip(names, estimate_cofactors(rows), strict=True))
+
+
+def estimate_cofactors(rows: Floats) -> list[float]:
+    """Return a cofactor for each column, to two digits, from the spread of its negative values.
+
+    A column with hardly any takes the others' median, but no more than its own 5th percentile, so
+    that its dimmest cells stay apart from the rest.
+    """
+    columns = [column[np.isfinite(column) & (column != 0)] for column in rows.T]
+    fewest = max(_FEWEST_NEGATIVE, _RAREST_NEGATIVE * len(rows))
+    own = {
+        index: -_SPREADS * float(np.median(negative))
+        for index, column in enumerate(columns)
+        if len(negative := column[column < 0]) >= fewest
+    }
+    usual = float(np.median(list(own.values()))) if own else math.inf
+    lows = [np.quantile(np.abs(column), 0.05) if len(column) else 1 for column in columns]
+    return [float(f"{own.get(index, min(usual, low)):.2g}") for index, low in enumerate(lows)]
+
+
 def logicle_widths(
     data: Data, markers: Markers | None = None, *, t: float = 262144, m: float = 4.5
 ) -> dict[str, float]:
@@ -187,12 +219,16 @@ def logicle_widths(
     which is also the width for a marker with none. Keep the result to use it on later files.
     """
     scale = Logicle(t, 0, m)
+    names, rows = _drawn(data, markers)
+    return {name: _width(column, scale) for name, column in zip(names, rows.T, strict=True)}
+
+
+def _drawn(data: Data, markers: Markers | None) -> tuple[tuple[str, ...], Floats]:
     names = marker_names(data, markers)
-    rows = take(data, names, choose(count_cells(data), _WIDTH_CELLS, 0))
-    return {name: estimate_width(column, scale) for name, column in zip(names, rows.T, strict=True)}
+    return names, take(data, names, choose(count_cells(data), _DRAWN_CELLS, 0))
 
 
-def estimate_width(values: Floats, scale: Logicle) -> float:
+def _width(values: Floats, scale: Logicle) -> float:
     """Return `(m - log10(t / |r|)) / 2`, where `r` is the 5th percentile of the negative values."""
     negative = values[values < 0]
     reach = -float(np.quantile(negative, 0.05)) if len(negative) else 0.0
@@ -206,12 +242,20 @@ def _per_marker(
     """Resolve `markers`, and pick each one's value from every setting."""
     tables = {key: value for key, value in settings.items() if isinstance(value, Mapping)}
     names = marker_names(data, next(iter(tables.values()), None) if markers is None else markers)
+    known = data.collect_schema() if isinstance(data, Frame) else names
     for key, table in tables.items():
-        require_columns(table, data.collect_schema() if isinstance(data, Frame) else names)
-        if missing := [name for name in names if name not in table]:
+        tables[key] = {as_written(name, known): value for name, value in table.items()}
+        require_columns(tables[key], known)
+        if missing := [name for name in names if name not in tables[key]]:
             raise ValueError(f"`{key}` has no value for {listing(missing)}. Give each marker one.")
     return [
-        (name, {key: v[name] if isinstance(v, Mapping) else v for key, v in settings.items()})
+        (
+            name,
+            {
+                key: tables[key][name] if isinstance(v, Mapping) else v
+                for key, v in settings.items()
+            },
+        )
         for name in names
     ]
 

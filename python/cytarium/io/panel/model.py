@@ -16,7 +16,7 @@ from cytarium._base.names import candidates, fold, match_names, unused
 from cytarium._base.spreadsheets import FORMULA, Spreadsheet, TableLike, read_table, write_table
 from cytarium._base.verb import FrameT
 from cytarium.io.compensation import Compensation
-from cytarium.io.roles import COMPENSATED
+from cytarium.io.roles import COMPENSATED, are_other_markers
 from cytarium.io.source import Column
 from cytarium.transforms import Arcsinh, Logicle, Spillover
 from cytarium.transforms.curves import Transform, transformed
@@ -152,8 +152,11 @@ class Panel:
             located = [matches[0] if len(matches) == 1 else None for matches in found]
             if twice := [c.channel for c, count in Counter(located).items() if c and count > 1]:
                 raise ValueError(f"Several rows of the panel mean {listing(twice)}. Keep one.")
-            for entry, column in zip(self.entries, located, strict=True):
-                _refuse_moved(entry, column, columns)
+            for index, entry in enumerate(self.entries):
+                if mismatch := _mismatch(entry, located[index], columns):
+                    if entry.use != "none":
+                        raise ValueError(mismatch)
+                    located[index] = None
         except ValueError as error:
             raise ValueError(f"The panel does not fit {where}. {error}") from None
         return located
@@ -214,6 +217,17 @@ class Panel:
         )
         given = state["compensate"]
         return cls(tuple(entries), Spillover(**given) if isinstance(given, dict) else given)
+
+
+class PanelError(ValueError):
+    """The files leave a choice open that changes the result. `panel` is the best guess."""
+
+    def __init__(self, problem: str, panel: Panel) -> None:
+        super().__init__(problem, panel)
+        self.problem, self.panel = problem, panel
+
+    def __str__(self) -> str:
+        return f"{self.problem} This error's `panel.write(path)` saves it, to give as `panel`."
 
 
 def _described(transform: Transform | Open | None) -> tuple[str, dict[str, float]]:
@@ -297,12 +311,17 @@ def _locate(entry: Entry, columns: Sequence[Column]) -> list[Column]:
     return several
 
 
-def _refuse_moved(entry: Entry, column: Column | None, columns: Sequence[Column]) -> None:
-    """A file with the marker on another channel, and another one here, has another panel."""
-    if column and column.marker and entry.marker and not candidates(entry.marker, [column.marker]):
-        for other in columns:
-            if other.marker and fold(other.marker) == fold(entry.marker):
-                raise ValueError(
-                    f"The panel has {entry.marker!r} on {entry.channel!r}, but the file has it on "
-                    f"{other.channel!r}. Correct the channel, or leave it empty."
-                )
+def _mismatch(entry: Entry, column: Column | None, columns: Sequence[Column]) -> str:
+    """Say how the file contradicts the marker that `entry` puts on `column`, if it does."""
+    if not column or not entry.marker or entry.marker in (entry.channel, column.name):
+        return ""
+    stain = "" if column.marker == column.channel else column.marker
+    if not stain or candidates(entry.marker, [stain]):
+        return ""
+    said = f"The panel has {entry.marker!r} on {entry.channel!r}, but the file has"
+    for other in columns:
+        if other.marker and candidates(entry.marker, [other.marker]):
+            return f"{said} it on {other.channel!r}. Correct the channel, or leave it empty."
+    if fold(entry.channel) != fold(stain) and are_other_markers(entry.marker, stain):
+        return f"{said} {stain!r} there. If these are one marker, write {stain!r} as its channel."
+    return ""

@@ -1,0 +1,140 @@
+"""Choosing each marker's transform, and checking a given one against the values."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from cytarium._base.cells import Floats
+from cytarium._base.checks import listing
+from cytarium._base.names import METAL
+from cytarium._base.vocabulary import words
+from cytarium.io.cohort import Cohort, CohortFile
+from cytarium.io.panel.model import Entry, Panel
+from cytarium.io.processed import are_small, could_be_counts, looks_binned, looks_transformed
+from cytarium.io.roles import role
+from cytarium.transforms.curves import Arcsinh, Logicle, estimate_cofactors
+
+_PROBE_EVENTS, _PROBE_PER_FILE = 50_000, 512
+MASS_COFACTOR, IMAGING_COFACTOR = 5, 1
+# A cofactor up to this suits counts as small as transformed values, so it says that they are raw.
+_SMALL_COFACTOR = 2
+
+ESTIMATED = "fluorescence; cofactor from the spread of the negative cells"
+_TRANSFORMED = "the values are transformed already"
+
+
+def settle_scales(panel: Panel, cohort: Cohort, notes: list[str]) -> tuple[Panel, dict[str, str]]:
+    """Fill in the transforms that `panel` leaves open, and check the rest against the values.
+
+    Returns the panel, and the doubt about each transform that is only a guess.
+    """
+    entries = {entry.marker: entry for entry in panel.entries}
+    wanted = [name for name, entry in entries.items() if entry.analysed and entry.transform]
+    wanted = wanted or [name for name, entry in entries.items() if entry.transform]
+    if not wanted:
+        return panel, {}
+    stated = [entries[name].transform for name in wanted if not _is_open(entries[name])]
+    names = [name for name, entry in entries.items() if name in wanted or _is_open(entry)]
+    count = max(_PROBE_EVENTS // len(cohort.files), _PROBE_PER_FILE)
+    probes = [file.probe(names, count) for file in cohort.files]
+    pooled = np.concatenate(probes)
+    technology, why = _technology(cohort.files[0], pooled)
+    roles = {role(column.channel, column.marker) for column in cohort.files[0].source.columns}
+    imaging = "image feature" in roles and "scatter" not in roles
+
+    # A copy such as CD3_asinh says for itself that it is transformed.
+    copies = {
+        name
+        for name, small in zip(names, are_small(pooled), strict=True)
+        if small and words("transformed_copy").search(name) and _is_open(entries[name])
+    }
+    judged = [index for index, name in enumerate(names) if name in wanted and name not in copies]
+    parts = [probe[:, judged] for probe in probes]
+    done = _are_transformed(cohort, parts, mass=technology == "mass", stated=bool(stated))
+    large = [
+        names[i] for i, small in zip(judged, are_small(pooled[:, judged]), strict=True) if not small
+    ]
+    doubts = {}
+    if done and not looks_binned(pooled[:, judged]):
+        counts = could_be_counts(pooled[:, judged], cohort.files[0].source.keywords)
+        meant = stated and all(
+            isinstance(t, Arcsinh) and t.cofactor <= _SMALL_COFACTOR for t in stated
+        )
+        if counts and (meant or (imaging and (stated or large))):
+            done = False
+        elif counts and imaging:
+            done = False
+            doubt = "imaging values this small may be raw counts, or transformed already"
+            doubts = dict.fromkeys(wanted, doubt)
+        elif large and not stated:
+            doubt = "the other markers look transformed already, and these do not"
+            doubts = dict.fromkeys(large, doubt)
+    if done and stated:
+        raise ValueError(
+            f"The values of {listing(wanted, 4)} are transformed already, and the panel would "
+            "transform them again. Use the raw files, or set the panel's transform to none. If "
+            "they are small counts, as from imaging, give the cofactor 1."
+        )
+
+    logicle = next((t for t in stated if isinstance(t, Logicle)), None)
+    cofactors = estimate_cofactors(pooled) if technology == "fluorescence" else None
+    for index, name in enumerate(names):
+        if not _is_open(entry := entries[name]):
+            continue
+        if name in copies or (done and name not in doubts):
+            entry = replace(entry, transform=None, reason=_TRANSFORMED)
+        elif logicle and entry.transform == "open":
+            entry = replace(entry, transform=logicle, reason="as the panel's other markers")
+        elif cofactors:
+            entry = replace(entry, transform=Arcsinh(cofactors[index]), reason=ESTIMATED)
+        else:
+            usual = Arcsinh(IMAGING_COFACTOR if imaging else MASS_COFACTOR)
+            entry = replace(entry, transform=usual, reason="imaging " * imaging + why)
+        entries[name] = entry
+    if {Arcsinh, Logicle} <= {type(e.transform) for e in entries.values() if e.use == "lineage"}:
+        notes.append(
+            "The panel maps markers under both arcsinh and logicle, whose range of 0 to 1 gives "
+            "them little weight"
+        )
+    return replace(panel, entries=tuple(entries.values())), doubts
+
+
+def _is_open(entry: Entry) -> bool:
+    return isinstance(entry.transform, str)
+
+
+def _technology(file: CohortFile, values: Floats) -> tuple[Literal["mass", "fluorescence"], str]:
+    keywords, columns = file.source.keywords, file.source.columns
+    if words("mass_instrument").search(f"{keywords.get('$CYT', '')} {keywords.get('CREATOR', '')}"):
+        return "mass", "mass cytometry, by the instrument's name"
+    if any(role(c.channel, c.marker) == "scatter" for c in columns):
+        return "fluorescence", ""
+    if sum(bool(METAL.search(f"{c.channel} {c.marker}")) for c in columns) > 1:
+        return "mass", "mass cytometry, by the channels' metals"
+    if file.source.spillover or words("spectral_instrument").search(keywords.get("$CYT", "")):
+        return "fluorescence", ""
+    # Ion counts are often zero and never far below it. Fluorescence has a wide, noisy baseline.
+    finite = values[np.isfinite(values)]
+    if not len(finite) or (np.mean(np.abs(finite) < 5) > 0.2 and np.quantile(finite, 0.01) > -15):
+        return "mass", "mass cytometry, by its many values near zero"
+    return "fluorescence", ""
+
+
+def _are_transformed(cohort: Cohort, probes: Sequence[Floats], *, mass: bool, stated: bool) -> bool:
+    """Whether all files look transformed. It is an error if only some do."""
+    enough = min(_PROBE_PER_FILE // 4, max(map(len, probes)))
+    verdicts = {
+        file.name: looks_transformed(probe, file.source.keywords, mass=mass)
+        or (not stated and looks_binned(probe))
+        for file, probe in zip(cohort.files, probes, strict=True)
+        if len(probe) >= enough
+    }
+    if len(set(verdicts.values())) > 1:
+        raise ValueError(
+            f"The values of {listing((n for n in verdicts if verdicts[n]), 4)} are transformed "
+            f"already, and those of {listing((n for n in verdicts if not verdicts[n]), 4)} "
+            "are not. Use files that were all exported in the same way."
+        )
+    return any(verdicts.values())
