@@ -53,6 +53,7 @@ def test_the_sheet_joins_by_name_on_disk_and_ids_stay_text(pair, saved, text):
         ("file,g\na,x\nb,y\na.fcs,z\n", "Rows 2 and 4"),
         ("file,A\na,x\nb,y\n", "both have 'A'"),
         ("file,g\na,Treated\nb,treated\n", "Spell them the same"),
+        ("file,g\na,day 10.\nb,day10\n", "Spell them the same"),
     ],
 )
 def test_a_sheet_that_does_not_fit_is_refused(pair, saved, text, message):

@@ -119,6 +119,7 @@ def test_the_matrix_is_matched_by_name_or_number(fcs, names):
     [
         "FL1-A,FL2-A\n1,0.1\n0,1\n",
         "# FL1-A,FL2-A\n1,0.1\n0,1\n",
+        "FL2-A,FL1-A,dye,remark\n0.1,1,FL1-A,checked\n1,0,FL2-A,\n",
         "# made on Monday, by hand\n# FL1-A,FL2-A\n1.0e+00,1.0e-01\n0.0e+00,1.0e+00\n",
         ";FL1-A;FL2-A\nFL2-A;0;100\nFL1-A;100;10,0\n",
         ",FL1-A :: CD3,FL2-A\nFITC,1,0.1\nPE,0,1\n",

@@ -1,5 +1,6 @@
 """Writing FCS, and AnnData."""
 
+import errno
 import json
 
 import flowio
@@ -108,6 +109,16 @@ def test_nothing_is_lost_or_half_written(fcs, tmp_path):
     with pytest.raises(ValueError, match="'list' holds List"):
         cy.write_fcs(cells.with_columns(list=[1]), tmp_path / "a.fcs", overwrite=True)
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [original]
+
+
+def test_a_full_disk_is_blamed_on_the_file_being_written(tmp_path, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(type(tmp_path), "write_bytes", fail)
+    with pytest.raises(OSError, match=r"No space left on device: .*out\.fcs'"):
+        cy.write_fcs(CELLS, tmp_path / "out.fcs")
+    assert not list(tmp_path.iterdir())
 
 
 def test_no_events(tmp_path):

@@ -29,7 +29,9 @@ class Command(NamedTuple):
         """Return the command line, with each path as `spell` gives it."""
 
         def spelt(value: Any) -> Any:
-            named = isinstance(value, str | os.PathLike) and value != "auto"
+            if isinstance(value, str) and value.startswith("always:"):
+                return f"always:{spell(value.removeprefix('always:'))}"
+            named = isinstance(value, str | os.PathLike) and value not in ("auto", "assume")
             return spell(value) if named else value
 
         paths = {n: spelt(v) for n, v in self.options.items() if n in _PATH_OPTIONS}

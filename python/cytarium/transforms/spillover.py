@@ -1,6 +1,5 @@
 """Spillover matrices, and compensating a frame with one."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from cytarium import _core
 from cytarium._base.cells import MAX_MARKERS, Cells, Markers, marker_names, require_markers
 from cytarium._base.checks import listing
-from cytarium._base.names import candidates, channel_and_marker, match_names
+from cytarium._base.names import candidates, channel_and_marker, fold, match_names
 from cytarium._base.spreadsheets import Spreadsheet, TableLike, are_numbers, read_table
 from cytarium._base.text import read_number
 from cytarium.transforms.columns import DataT, empty_columns, replaced
@@ -69,11 +68,8 @@ class Spillover:
         The rows need no names. A channel that has no dye is taken to spill into no other.
         """
         sheet = read_table(table, "spillover matrix")
-        first, dyes = sheet.columns[0], len(sheet.rows)
-        named = not first or not any(
-            re.fullmatch(r"[\d\W]+(?i:e.\d+)?", v) for v in sheet.values(first)
-        )
-        names = sheet.columns[named:]
+        words = [name for name in sheet.columns if not name or _are_words(sheet.values(name))]
+        names, dyes = [name for name in sheet.columns if name not in words], len(sheet.rows)
         if are_numbers(names) and {1, 100} & set(map(read_number, names)):
             raise ValueError(f"Cannot use {sheet.source}: its first row must name the channels.")
         if dyes > len(names):
@@ -83,7 +79,7 @@ class Spillover:
             )
         channels, markers = zip(*map(channel_and_marker, names), strict=True)
         values = np.array([[sheet.number(row, name) for name in names] for row in range(dyes)])
-        labels = sheet.values(first) if named else []
+        labels = sheet.values(words[0]) if words else []
         own = _own_channels(values, labels, channels, sheet)
         matrix = np.eye(len(names))
         matrix[own] = values / round(values[0, own[0]])
@@ -118,6 +114,12 @@ class Spillover:
         if len(matched) < len(wanted):
             raise ValueError(f"Two channels of {source} are the same column of the data.")
         return list(matched.values())
+
+
+def _are_words(cells: Sequence[str]) -> bool:
+    """Whether a column holds the rows' names, or remarks."""
+    filled = [cell for cell in cells if fold(cell) not in ("", "na", "nan")]
+    return bool(filled) and not any(are_numbers([cell.rstrip(" %")]) for cell in filled)
 
 
 def _own_channels(

@@ -147,7 +147,8 @@ def _refuse_two_spellings(table: Spreadsheet, name: str, texts: list[str], rows:
     """ "Treated" beside "treated" would silently split a group."""
     first: dict[str, int] = {}
     for row in rows:
-        other = first.setdefault(texts[row].casefold(), row)
+        spelling = re.sub(r"\s|\.$", "", unicodedata.normalize("NFKC", texts[row]).casefold())
+        other = first.setdefault(spelling, row)
         if texts[other] != texts[row] and len(fold(texts[row])) > 2:
             raise ValueError(
                 f"In {table.source}, {name!r} is {texts[other]!r} in row {table.numbers[other]} "
