@@ -54,6 +54,16 @@ def test_a_sample_that_the_map_does_not_cover_is_named(small, quick, tmp_path):
         cy.apply(first.folder, file, tmp_path / "later")
 
 
+def test_apply_refuses_a_table_with_another_cofactor(small, quick, tmp_path):
+    for cofactor in 5, 150:
+        cells = small.events.select((pl.col(small.markers) / cofactor).arcsinh())
+        cells.write_parquet(tmp_path / f"{cofactor}.parquet")
+    first, _ = quick(tmp_path / "5.parquet", tmp_path / "out")
+    with pytest.raises(ValueError, match=r"150\.parquet.*another scale"):
+        cy.apply(first.folder, tmp_path / "150.parquet", tmp_path / "later", log=print)
+    assert not (tmp_path / "later" / "cells.parquet").exists()
+
+
 def test_several_conditions_print_a_line_each(small, quick, tmp_path):
     keep = ["DNA1 > 100", "Time > 5", "not at_limit", "CD3 > -1000"]
     results, printed = quick(small.folder, tmp_path / "out", keep=keep)

@@ -288,7 +288,7 @@ class Dissection(Model):
                 ranges.setdefault(marker, (scale.low[i], scale.high[i]) if scale else (-3e38, 3e38))
         root = scale_of(self[ROOT])
         low, high = np.array(list(ranges.values()), np.float32).T
-        return Scale(low, high, root is not None and root.raw, root and root.shape)
+        return Scale(low, high, root is not None and root.raw, root.shape if root else None)
 
 
 def _require_frame(data: object) -> None:
