@@ -239,3 +239,10 @@ def test_a_panel_does_not_join_different_markers(fcs):
     files = [fcs([100], ["FL1-A=CD3"]), fcs([200], ["FL1-A=CD19"], "b.fcs")]
     with pytest.raises(ValueError, match="'CD3' on 'FL1-A', but the file has 'CD19'"):
         cy.read_fcs(files, panel=pl.DataFrame({"channel": ["FL1-A"]}))
+
+
+def test_other_markers_on_one_channel_are_not_joined_after_a_file_that_names_none(fcs):
+    names = ["FL1-A", "FL1-A=CD3", "FL1-A=CD19"]
+    files = [fcs([n], [name], f"{n}.fcs") for n, name in enumerate(names)]
+    with pytest.raises(ValueError, match="would join the markers 'CD3', 'CD19'"):
+        cy.read_fcs(files, panel=pl.DataFrame({"channel": ["FL1-A"], "transform": "none"}))

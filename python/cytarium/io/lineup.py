@@ -3,11 +3,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import combinations, starmap
 
 import polars as pl
 
 from cytarium._base.checks import listing
 from cytarium._base.names import fold, without_metal
+from cytarium.io.roles import are_other_markers
 from cytarium.io.source import Column, Source
 from cytarium.io.tables.cells import TableFile
 
@@ -56,7 +58,13 @@ def compare_channels(columns: Sequence[Sequence[Column]], notes: list[str]) -> N
     if moved := [same[0].name for same in across if len({c.channel for c in same}) > 1]:
         notes.append(f"The channel of {listing(moved, 6)} differs between files")
     for same in across:
-        if len(labels := {fold(without_metal(c.marker)): c.marker for c in same if c.marker}) > 1:
+        stains = (c.marker for c in same if c.marker not in ("", c.channel))
+        if len(labels := {fold(without_metal(stain)): stain for stain in stains}) > 1:
+            if any(starmap(are_other_markers, combinations(labels.values(), 2))):
+                raise ValueError(
+                    f"The panel would join the markers {listing(labels.values(), 4)}, "
+                    f"which the files have on {same[0].channel!r}. Leave that channel out."
+                )
             notes.append(f"The panel makes one column of the markers {listing(labels.values(), 4)}")
 
 
