@@ -237,11 +237,11 @@ def _worksheets(path: Path, source: str) -> dict[str, list[Row]]:
                     [_text(cell).removesuffix(" 00:00:00") for cell in row]
                     for row in sheet.to_polars().rows()
                 ]
-    except fastexcel.FastExcelError as error:
-        cause = str(error).splitlines()[0]
-        raise ValueError(f"Cannot read {source} as a workbook ({cause}).") from error
-    if path.suffix.lower() in (".xlsx", ".xlsm"):
-        _restore_errors(path, found)
+        if path.suffix.lower() in (".xlsx", ".xlsm"):
+            _restore_errors(path, found)
+    except (fastexcel.FastExcelError, LookupError, SyntaxError, TypeError, ValueError) as error:
+        cause = str(error).partition("\n")[0]
+        raise ValueError(f"Cannot read {source} as a workbook ({cause}). Save it again.") from error
     used = {name: [row for row in enumerate(found[name], 1) if any(row[1])] for name in found}
     return {name: rows for name, rows in used.items() if rows}
 
