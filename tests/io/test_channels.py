@@ -53,6 +53,10 @@ def table(tmp_path):
         ("FITC-A=CD3,PE-A=CD4", "FITC-H=CD3,FITC-W=CD3"),
         ("Siglec-H,HLA-A,Granzyme A,CD3", "Orig_Row_Number,PE-A"),
         ("Nd142Di=CD19,Nd143Di=CD45RA", "Y89Di=CD45_89,Cd111Di=CD45_111"),
+        ("In115Di=CD45,Nd142Di=Label 3", "Y89Di=CD45_89,Cd111Di=CD45_111,BCKG190Di"),
+        ("Intensity_MC_Ch02,Intensity_M03_Ch03", "Object Number,Area_M01,Contrast_M01_Ch01"),
+        ("x,y,z", "Time"),
+        ("CD3,Foo", "x,y"),
         ("CD45,CD45_2,CD3", "CD45_89,CD45_111"),
         ("Foo(Nd142)Di,Bar(Nd143)Di", "Ce140Di"),
     ],
@@ -130,6 +134,21 @@ def test_columns_of_the_design_are_not_markers(table):
         assert {"dose", "timepoint"} <= set(cohort.schema)
 
 
+def test_a_column_of_the_design_groups_a_run(table, tmp_path):
+    sample = pl.int_range(pl.len()) % 6
+    path = table(sample=sample, dose=sample // 3 * 0.5)
+    cy.run(path, tmp_path / "out", group="dose", levels=(0, 0.5), grid=(3, 3), clusters=2)
+    assert len(pl.read_csv(tmp_path / "out/cluster_tests.csv")) == 2
+    assert cy.Panel.read(tmp_path / "out/panel.csv").lineage == MARKERS
+
+
+def test_a_panel_fits_a_later_file_without_the_barcodes(fcs):
+    names = ["In115Di=CD45", "Nd142Di=CD19", "Y89Di=CD45_89", "Cd111Di=CD45_111"]
+    panel = cy.infer_panel(fcs(counts(4), names))
+    later = cy.read_fcs(fcs(counts(2), names[:2], "b.fcs"), panel=panel)
+    assert later.columns == ["CD45", "CD19", "sample"]
+
+
 def test_counters_and_flags_are_not_markers(table):
     row = pl.int_range(pl.len())
     omiq = table(OmiqFileIndex=row // 150, Orig_Row_Number=row % 150)
@@ -173,5 +192,7 @@ def test_small_imaging_counts_take_the_cofactor_that_is_given(table, saved):
         cy.infer_panel(imaged)
     with pytest.raises(ValueError, match="transform them again"):
         open_cohort(plain, cofactor=5)
+    both = [plain, table("d.csv", small * 9)]
+    assert len(open_cohort(both, cofactor=1)[1].transforms) == 3
     bright = cy.infer_panel(table("c.csv", small * [1, 1, 9], **shapes))
     assert [transform.cofactor for transform in bright.transforms.values()] == [1, 1, 1]

@@ -19,10 +19,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::cytarium.FcsWarning")
         "CD3-PE-Cy7",
         "CD3 (BV421)",
         "CD3 : PerCP-eFluor710 - Area",
-        "CD3_asinh",
         "CD3 Alexa Fluor 700",
         "CD3;APC-H7;780/60@640/A",
-        "FJComp-APC-A_CD3_asinh",
+        "FJComp-APC-A_CD3",
         "CD3_170",
         "cd3 percp-cy5.5",
         "CD3 Spark Blue 550-A",
@@ -41,7 +40,13 @@ def test_dyes_and_pulses_are_seen_through(written):
         *[("CD3", "CD3 CD19 FITC"), ("Siglec", "Siglec-H"), ("HLA", "HLA-A"), ("B7", "B7-H7")],
         *[("FSC-H", "FSC-A"), ("CD3-H", "CD3"), ("PE", "PE-Cy7-A"), ("PE-Foo-A", "APC-Foo-A")],
         *[("Granzyme", "Granzyme A"), ("Cyclin", "Cyclin B1"), ("pSTAT3 Y705", "pSTAT3 S727")],
-        *[("CD45", "CD45_2"), ("FL1 Log", "FL1 Lin"), ("CD3", "CD3-W"), ("AF488-A", "AF647-A")],
+        *[
+            ("CD3", "CD3_asinh"),
+            ("CD45", "CD45_2"),
+            ("FL1 Log", "FL1 Lin"),
+            ("CD3", "CD3-W"),
+            ("AF488-A", "AF647-A"),
+        ],
     ],
 )
 def test_another_marker_is_never_taken(asked, other):
@@ -83,6 +88,7 @@ def test_a_panel_refuses_another_marker_on_its_channel(fcs, saved, ours, theirs)
     [
         *[("CD19", ""), ("CD19", "145Nd"), ("CD19", "Nd145Di"), ("CD19", "FITC-A")],
         *[("CD8", "CD8a"), ("CCR6", "145Nd_CD196_CCR6"), ("Viability", "L/D"), ("S6", "pS6")],
+        ("IFNg", "IFN-gamma"),
     ],
 )
 def test_a_panel_names_a_channel_that_does_not_contradict_it(fcs, saved, ours, theirs):

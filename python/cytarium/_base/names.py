@@ -67,7 +67,7 @@ def split_pulse(name: str) -> tuple[str, Measure | None]:
 
 
 def bare_marker(name: str) -> str:
-    """Return "CD3" for "CD3 FITC-A", "170Er_CD3" or "CD3_asinh", and "PE" for "PE-A"."""
+    """Return "CD3" for "CD3 FITC-A" or "170Er_CD3", and "PE" for "PE-A"."""
     return _parse(name).bare
 
 
@@ -87,11 +87,9 @@ class _Name:
 
 @lru_cache(maxsize=4096)
 def _parse(name: str) -> _Name:
-    copied = words("transformed_copy", "adjusted_copy").pattern
-    plain = re.sub(rf"(?i)(?<=.)(?:_{copied})+$", "", name)
-    stem, measure = split_pulse(plain)
-    if re.search(_AMPLIFIER, plain.removeprefix(stem)):
-        stem = plain  # FL1 Log is not FL1 Lin.
+    stem, measure = split_pulse(name)
+    if re.search(_AMPLIFIER, name.removeprefix(stem)):
+        stem = name  # FL1 Log is not FL1 Lin.
     spelling = fold(name)
     if measure and re.fullmatch(r"(?i)cd\d+[a-z]*", stem):
         spelling = f"{fold(stem)} {measure}"  # CD45R-A is not CD45RA.

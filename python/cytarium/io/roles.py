@@ -137,4 +137,5 @@ def _parts(label: str) -> set[str]:
 def _stem(marker: str) -> str:
     """Fold a name, without the p of a phosphoprotein or the letter of its main chain."""
     plain = fold(re.sub(r"^(?i:phospho)|^p(?=-?[A-Z]|p\d)", "", marker))
-    return re.sub(r"(?:(?<=\d)|(?<=tnf))(?:a|alpha|e)$", "", plain)
+    plain = re.sub("alpha|beta|gamma|delta", lambda letter: letter[0][0], plain)
+    return re.sub(r"(?:(?<=\d)|(?<=tnf))a$|(?<=cd3)e$", "", plain)

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from itertools import permutations
 
 import numpy as np
 import polars as pl
@@ -89,6 +88,11 @@ def _label(column: Column) -> str:
     return "" if fold(column.marker) == fold(column.channel) else column.marker
 
 
+def _is_measured(column: Column) -> bool:
+    """Whether a channel is named after a metal or a pulse."""
+    return bool(METAL.search(column.channel) or split_pulse(column.channel)[1])
+
+
 def _role(column: Column) -> Role:
     return identify(column.channel, column.marker).role
 
@@ -141,8 +145,7 @@ class _Choice:
     def _is_unknown(self, column: Column) -> bool:
         """Whether neither keywords nor names say that a column is a measurement."""
         known = is_antibody(_title(column)) or not names_a_marker(column.channel)
-        known = known or bool(METAL.search(column.channel) or split_pulse(column.channel)[1])
-        return not (known or self._is_detector(column))
+        return not (known or _is_measured(column) or self._is_detector(column))
 
     def dye(self, name: str) -> str:
         """Return the role of a stain that is no marker, or ""."""
@@ -172,7 +175,7 @@ class _Choice:
             name: detector
             for name, column in self.left.items()
             if words("spectral_detector").search(detector := _detector(column))
-            and not is_antibody(_title(column))
+            and not names_a_marker(_label(column).removesuffix("-T"))
         }
         instrument = f"{self.keywords.get('$CYT', '')} {self.keywords.get('CREATOR', '')}"
         # FCS 3.2 calls conventional fluorescence "Raw Fluorescence". The underscore is Cytek's.
@@ -192,7 +195,8 @@ class _Choice:
         for name, column in self.left.items():
             kind = _role(column)
             if kind not in ("signal", *DYES):
-                if not (kind in _BOOKKEEPING and self._is_detector(column)):
+                stained = self._is_detector(column) or (_label(column) and _is_measured(column))
+                if not (kind in _BOOKKEEPING and stained):
                     yield name, kind
             elif (
                 kind == "signal"
@@ -237,13 +241,14 @@ class _Choice:
         probed = dict(zip(names, np.concatenate(probes).T, strict=True))
         finite = {name: v[np.isfinite(v)] for name, v in probed.items()}
         whole = {name for name, values in finite.items() if not (values % 1).any()}
+        samples = len(self.cohort.samples)
         for name, values in finite.items():
             distinct = len(np.unique(values))
             if distinct < 2 and self._is_constant_in_samples(name):
                 yield name, "it does not vary"
             elif not self._is_unknown(self.left[name]):
                 continue
-            elif distinct <= len(self.cohort.samples) and self._is_constant_in_samples(name):
+            elif distinct <= samples and self._is_constant_in_samples(name):
                 yield name, "describes the samples"
             elif len(values) >= _MOST_LABELS and np.mean(np.diff(values) > 0) > 0.95:
                 yield name, "counts the events"
@@ -267,17 +272,17 @@ class _Choice:
 
     def _copies(self, probed: Mapping[str, Floats]) -> Reasons:
         """Keep a measured column, and not those that were computed from it."""
-        for source, name in permutations(probed, 2):
-            if source not in name:
-                continue
-            rest = re.sub(rf"(?<![^\W_]){re.escape(source)}(?![^\W_])", "", name)
-            if rest != name and words("adjusted_copy").search(rest):
-                self.doubts[name] = "these are adjusted copies; give one set of columns a class"
-                yield name, _ADJUSTED
-            elif rest != name and (
-                words("transformed_copy").search(rest) or _rises_with(probed[name], probed[source])
-            ):
-                yield name, "a copy on another scale"
+        for name, values in probed.items():
+            halves = [(name[: c.start()], name[c.end() :]) for c in re.finditer(r"[\W_]", name)]
+            for source, rest in (*halves, *(pair[::-1] for pair in halves)):
+                if source not in probed:
+                    continue
+                if words("adjusted_copy").search(rest):
+                    self.doubts[name] = "these are adjusted copies; give one set of columns a class"
+                    yield name, _ADJUSTED
+                    break
+                if words("transformed_copy").search(rest) or _rises_with(values, probed[source]):
+                    yield name, "a copy on another scale"
 
     def unstained(self) -> Reasons:
         """Where some channels name their markers, the others are empty. Else all are used."""
@@ -307,7 +312,10 @@ class _Choice:
             on_metal = METAL.search(column.channel) or without_metal(title) != title
             if on_metal and words("barcode_antibody").search(bare_marker(title)):
                 tagged[fold(bare_marker(title))].append(name)
-        yield from ((name, "barcode") for same in tagged.values() if len(same) > 1 for name in same)
+        for same in (names for names in tagged.values() if len(names) > 1):
+            # Beside CD45_89 and CD45_111, a plain CD45 is the marker.
+            plain = [n for n in same if without_metal(title := _title(self.left[n])) == title]
+            yield from ((name, "barcode") for name in same if [name] != plain)
 
 
 def _detector(column: Column) -> str:

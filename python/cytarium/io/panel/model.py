@@ -149,7 +149,12 @@ class Panel:
             if lost := [e.marker or e.channel for e, c in pairs if len(c) != 1 and e.use != "none"]:
                 match_names(lost, [column.name for column in columns], "the panel")
                 raise ValueError(f"Several channels could be {listing(lost)}. Name each channel.")
-            located = [matches[0] if len(matches) == 1 else None for matches in found]
+            # An unused row whose own column is missing must not claim a marker's.
+            needed = {matches[0] for entry, matches in pairs if entry.use != "none"}
+            located = [
+                c[0] if len(c) == 1 and (e.use != "none" or c[0] not in needed) else None
+                for e, c in pairs
+            ]
             if twice := [c.channel for c, count in Counter(located).items() if c and count > 1]:
                 raise ValueError(f"Several rows of the panel mean {listing(twice)}. Keep one.")
             for index, entry in enumerate(self.entries):
@@ -322,6 +327,6 @@ def _mismatch(entry: Entry, column: Column | None, columns: Sequence[Column]) ->
     for other in columns:
         if other.marker and candidates(entry.marker, [other.marker]):
             return f"{said} it on {other.channel!r}. Correct the channel, or leave it empty."
-    if fold(entry.channel) != fold(stain) and are_other_markers(entry.marker, stain):
+    if not candidates(entry.channel, [stain]) and are_other_markers(entry.marker, stain):
         return f"{said} {stain!r} there. If these are one marker, write {stain!r} as its channel."
     return ""

@@ -17,7 +17,7 @@ from cytarium.io.roles import role
 from cytarium.transforms.curves import Arcsinh, Logicle, estimate_cofactors
 
 _PROBE_EVENTS, _PROBE_PER_FILE = 50_000, 512
-MASS_COFACTOR, IMAGING_COFACTOR = 5, 1
+_MASS_COFACTOR, _IMAGING_COFACTOR = 5, 1
 # A cofactor up to this suits counts as small as transformed values, so it says that they are raw.
 _SMALL_COFACTOR = 2
 
@@ -50,33 +50,9 @@ def settle_scales(panel: Panel, cohort: Cohort, notes: list[str]) -> tuple[Panel
         for name, small in zip(names, are_small(pooled), strict=True)
         if small and words("transformed_copy").search(name) and _is_open(entries[name])
     }
-    judged = [index for index, name in enumerate(names) if name in wanted and name not in copies]
-    parts = [probe[:, judged] for probe in probes]
-    done = _are_transformed(cohort, parts, mass=technology == "mass", stated=bool(stated))
-    large = [
-        names[i] for i, small in zip(judged, are_small(pooled[:, judged]), strict=True) if not small
-    ]
-    doubts = {}
-    if done and not looks_binned(pooled[:, judged]):
-        counts = could_be_counts(pooled[:, judged], cohort.files[0].source.keywords)
-        meant = stated and all(
-            isinstance(t, Arcsinh) and t.cofactor <= _SMALL_COFACTOR for t in stated
-        )
-        if counts and (meant or (imaging and (stated or large))):
-            done = False
-        elif counts and imaging:
-            done = False
-            doubt = "imaging values this small may be raw counts, or transformed already"
-            doubts = dict.fromkeys(wanted, doubt)
-        elif large and not stated:
-            doubt = "the other markers look transformed already, and these do not"
-            doubts = dict.fromkeys(large, doubt)
-    if done and stated:
-        raise ValueError(
-            f"The values of {listing(wanted, 4)} are transformed already, and the panel would "
-            "transform them again. Use the raw files, or set the panel's transform to none. If "
-            "they are small counts, as from imaging, give the cofactor 1."
-        )
+    judged = {name: index for index, name in enumerate(names) if name in {*wanted} - copies}
+    parts = [probe[:, list(judged.values())] for probe in probes]
+    done, doubts = _judge(cohort, parts, list(judged), stated, technology == "mass", imaging)
 
     logicle = next((t for t in stated if isinstance(t, Logicle)), None)
     cofactors = estimate_cofactors(pooled) if technology == "fluorescence" else None
@@ -90,7 +66,7 @@ def settle_scales(panel: Panel, cohort: Cohort, notes: list[str]) -> tuple[Panel
         elif cofactors:
             entry = replace(entry, transform=Arcsinh(cofactors[index]), reason=ESTIMATED)
         else:
-            usual = Arcsinh(IMAGING_COFACTOR if imaging else MASS_COFACTOR)
+            usual = Arcsinh(_IMAGING_COFACTOR if imaging else _MASS_COFACTOR)
             entry = replace(entry, transform=usual, reason="imaging " * imaging + why)
         entries[name] = entry
     if {Arcsinh, Logicle} <= {type(e.transform) for e in entries.values() if e.use == "lineage"}:
@@ -99,6 +75,37 @@ def settle_scales(panel: Panel, cohort: Cohort, notes: list[str]) -> tuple[Panel
             "them little weight"
         )
     return replace(panel, entries=tuple(entries.values())), doubts
+
+
+def _judge(
+    cohort: Cohort,
+    probes: Sequence[Floats],
+    names: Sequence[str],
+    stated: Sequence[object],
+    mass: bool,
+    imaging: bool,
+) -> tuple[bool, dict[str, str]]:
+    """Return whether the markers are transformed already, and the doubt about any of them."""
+    pooled = np.concatenate(probes)
+    large = [name for name, small in zip(names, are_small(pooled), strict=True) if not small]
+    binned = looks_binned(pooled)
+    counts = not binned and could_be_counts(pooled, cohort.files[0].source.keywords)
+    meant = all(isinstance(t, Arcsinh) and t.cofactor <= _SMALL_COFACTOR for t in stated)
+    if counts and ((stated and meant) or (imaging and (stated or large))):
+        return False, {}
+    if not _are_transformed(cohort, probes, mass=mass, stated=bool(stated)):
+        return False, {}
+    if stated:
+        raise ValueError(
+            f"The values of {listing(names, 4)} are transformed already, and the panel would "
+            "transform them again. Use the raw files, or set the panel's transform to none. If "
+            "they are small counts, as from imaging, give the cofactor 1."
+        )
+    if counts and imaging:
+        doubt = "imaging values this small may be raw counts, or transformed already"
+        return False, dict.fromkeys(names, doubt)
+    doubt = "the other markers look transformed already, and these do not"
+    return True, {} if binned else dict.fromkeys(large, doubt)
 
 
 def _is_open(entry: Entry) -> bool:
