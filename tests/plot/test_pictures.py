@@ -147,7 +147,7 @@ def test_markers_are_bright_where_they_are_high(cells):
 
 
 def test_significance_colours_the_planted_changes(cells):
-    tests = cy.compare(cells, "label", **DESIGN)
+    tests = cy.compare(cells, "label", **DESIGN, method="ranks")
     from_csv = pl.read_csv(io.StringIO(tests.reverse().write_csv()))
     figure = plot.significance(cells.cast({"label": pl.Categorical}), from_csv, alpha=0.01)
     (axes,) = figure.axes
@@ -236,7 +236,6 @@ def test_reliability_is_the_share_of_cells_with_at_least_each_value():
         (lambda d: plot.significance(d, d), "result of `compare`"),
         (lambda d: plot.significance(d, marker_tests(d)), "`marker` must be one of"),
         (lambda d: plot.abundance(d, "label", group="condition", levels=["x"]), "'control'"),
-        (lambda d: plot.abundance(d, "label", group="patient", pair="patient"), "several"),
     ],
 )
 def test_bad_input_is_named(cells, picture, message):
@@ -261,9 +260,6 @@ def test_real_stimulation_raises_ps6_most_in_b_cells(data_dir):
     kind = pl.when(pl.col("CD3") > 2).then(pl.lit("T")).when(pl.col("CD20") > 3).then(pl.lit("B"))
     design = {**DESIGN, "levels": ("Reference", "BCR-XL")}
     tests = cy.compare_markers(cells.with_columns(kind=kind), "kind", ["pS6", "pStat5"], **design)
-    assert tests.sort("difference").select("kind", "marker", "p_higher").row(-1) == (
-        "B",
-        "pS6",
-        2**-8,
-    )
+    kind, marker, p = tests.sort("difference").select("kind", "marker", "p_higher").row(-1)
+    assert (kind, marker, p < 1e-6) == ("B", "pS6", True)
     assert plot.differences(tests).axes[0].images[0].get_array()[0, 0] > 2

@@ -18,7 +18,7 @@ from cytarium.study.command import command_line
         ("--group condition --levels control,stimulated", "'control', 'treated'"),
         ("--group arm --levels a,b", "Choose from 'patient', 'condition'"),
         ("--pair patient", "--pair needs --group"),
-        ("--group patient --levels P01,P02 --pair patient", "'P01' has 2 'P01' samples"),
+        ("--group patient --levels P01,P02 --pair patient", "confounded with itself"),
         ("--group condition --levels control,treated --block condition", "confounded"),
         ("--keep 'DNA2 > 5'", "DNA1"),
         ("--markers CD3,CD44", "CD44"),

@@ -36,14 +36,14 @@ def test_samples_that_are_in_no_test_are_named(small, quick, tmp_path):
         small.folder, tmp_path / "out", samples=sheet.with_columns(condition=third), **options
     )
     for told in printed, text_of(results):
-        assert "'untreated' are in no test: 'P2_treated'" in told
+        assert "'untreated' are left out: 'P2_treated'" in told
         assert "leaves out these samples: 'P2_control'" in told
 
 
 def test_numeric_levels_leave_no_sample_out(small, quick, tmp_path):
     sheet = pl.read_csv(small.samples).with_columns(dose=(pl.col("condition") == "treated") / 10)
     options = {"samples": sheet, "group": "dose", "levels": ("0", "0.1")}
-    assert "in no test" not in quick(small.folder, tmp_path / "out", **options)[1]
+    assert "are left out" not in quick(small.folder, tmp_path / "out", **options)[1]
 
 
 def test_a_sample_that_the_map_does_not_cover_is_named(small, quick, tmp_path):

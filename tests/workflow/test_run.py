@@ -45,7 +45,8 @@ def test_tables_agree_with_the_cells(full):
     shares = cells.group_by("patient", "condition").agg(nk=(pl.col("cell_type") == "NK").mean())
     pairs = shares.pivot("condition", index="patient")
     test = pl.read_csv(full.out / "cell_type_tests.csv").filter(cell_type="NK")
-    assert test["p_value"].item() == pytest.approx(wilcoxon(pairs["treated"], pairs["control"])[1])
+    assert test["percent_compared"].item() == pytest.approx(100 * pairs["treated"].mean())
+    assert test["p_value"].item() < wilcoxon(pairs["treated"], pairs["control"])[1]
     assert test["log2_fold_change"].item() == pytest.approx(1, abs=0.3)
 
 
@@ -151,20 +152,21 @@ def test_a_sample_that_loses_every_cell_is_reported(small, tmp_path, quick):
     results, printed = quick(small.folder, tmp_path / "out", **options)
     assert "No cell is left in 'P1_control'" in printed
     assert results.tables["sample_quality"]["count"][0] == 0
-    with pytest.raises(ValueError, match="'P1' has no 'control' sample"):
-        quick(small.folder, tmp_path / "paired", **options, **small.design)
+    _, printed = quick(small.folder, tmp_path / "paired", **options, **small.design)
+    assert "too small to test" in printed
 
 
 def test_a_condition_on_the_sheet_drops_whole_samples(small, tmp_path, quick):
     options = {"samples": small.samples, "keep": ["patient != P1"], **small.design}
     results, printed = quick(small.folder, tmp_path / "out", **options)
     assert results.tables["sample_quality"]["sample"].to_list() == ["P2_control", "P2_treated"]
-    assert "too small ever to reach significance" in printed
+    assert "too small to test" in printed
 
 
 def test_notes_are_one_warning_when_nothing_is_printed(small, tmp_path, no_pictures):
+    options = {"samples": small.samples, "keep": "patient != P1", **small.design}
     with pytest.warns(UserWarning, match="too small") as caught:
-        cy.run(small.folder, tmp_path / "out", samples=small.samples, grid=(4, 4), **small.design)
+        cy.run(small.folder, tmp_path / "out", grid=(4, 4), **options)
     assert [warning.filename for warning in caught] == [__file__]
 
 

@@ -1,6 +1,6 @@
 """Pictures with a dot for each sample, group beside group."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from cytarium.plot import figures
 from cytarium.plot.colors import INK, PALETTE
 from cytarium.plot.comparisons import Tests
 from cytarium.plot.figures import FONT, Figure
-from cytarium.stats.design import ALPHA
+from cytarium.stats.design import ALPHA, find_levels, number_of
 from cytarium.stats.expression import SampleMedians
 from cytarium.stats.shares import Shares
 
@@ -37,7 +37,11 @@ class _Dots:
         if levels is None and tests is not None:
             levels = tests.levels
         column = samples.get_column(group)
-        shown = figures.shown(levels_of(column).drop_nulls().alias(group), levels)
+        present = levels_of(column).drop_nulls().alias(group)
+        if levels is None and None not in map(number_of, present):
+            levels = sorted(present, key=lambda level: number_of(level) or 0)
+        shown = figures.shown(present, levels)
+        self._present, self._shown = present, shown.to_list()
         if not 1 <= len(shown) <= len(PALETTE):
             raise ValueError(
                 f"{group!r} has {len(shown):,} levels, and a picture holds 1 to {len(PALETTE)}. "
@@ -57,13 +61,9 @@ class _Dots:
         order = np.lexsort((self._groups, pairs))
         order = order[(self._groups[order] < len(shown)) & (pairs[order] < len(named))]
         lines = np.column_stack([order[:-1], order[1:]])
-        self._lines = lines[pairs[order[:-1]] == pairs[order[1:]]]
-        if len(twice := self._lines[np.diff(self._groups[self._lines])[:, 0] == 0]):
-            row = int(twice[0, 0])
-            raise ValueError(
-                f"{pair!r} {partners[row]!r} has several {column[row]!r} samples. "
-                "Drop or merge them, or draw without `pair`."
-            )
+        # Replicates lie side by side, and no line joins them.
+        joins = (np.diff(pairs[lines]) == 0) & (np.diff(self._groups[lines]) != 0)
+        self._lines = lines[joins[:, 0]]
 
     def draw(self, axes: Axes, values: Doubles, size: float) -> None:
         """Draw populations x samples, with one step for each group and one between populations."""
@@ -78,10 +78,25 @@ class _Dots:
             axes.scatter(members[..., 0], members[..., 1], size, color=PALETTE[level], linewidths=0)
             for start, row in zip(starts[:, 0] + level, members[..., 1], strict=True):
                 if len(present := row[~np.isnan(row)]):
-                    bars.append([(start + side, np.median(present)) for side in (-0.33, 0.33)])
+                    bars.append([(start + side, present.mean()) for side in (-0.33, 0.33)])
         axes.add_collection(LineCollection(bars, colors=INK, linewidths=1.1, zorder=3))
         axes.set_xlim(-0.8, len(values) * (count + 1) - 1.2)
         axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+
+    def p_values(self, tests: Tests, keys: pl.DataFrame) -> list[tuple[float, Doubles]]:
+        """Return where to write each comparison's p-values: over its level, or over all."""
+        comparisons = tests.comparisons
+        if "interaction" in tests.naming and len(comparisons) > 1:
+            raise ValueError("This picture cannot show several interactions. Filter `tests`.")
+        middle, placed = (len(self.names) - 1) / 2, []
+        if "trend" in tests.naming:
+            return [(middle, tests.p_of(keys))]
+        for one in comparisons:
+            (level,) = find_levels(self._present, one.table["compared"][:1])
+            if level in self._shown:
+                place = middle if len(self.names) == 2 else self._shown.index(level)
+                placed.append((place, one.p_of(keys)))
+        return placed
 
     def legend(self, figure: Figure, group: str) -> None:
         dots = [figures.dot(color) for color in PALETTE[: len(self.names)]]
@@ -99,32 +114,42 @@ def abundance(
     populations: Iterable[Any] | None = None,
     sample: str = "sample",
     parent: str | pl.Expr | None = None,
+    parents: Mapping[Any, Any] | None = None,
     counts: str | None = None,
 ) -> Figure:
     """Draw each sample's percentage by group, with a panel for each population.
 
-    A bar marks each group's median, and lines join the samples of a `pair`. `levels` and
+    A bar marks each group's mean, and lines join the samples of a `pair`. `levels` and
     `populations` choose what is shown, and its order. `tests`, from `compare`, adds the adjusted
     p-values, and its levels are the default. The other arguments are those of `cytarium.abundance`.
     """
     found = None if tests is None else Tests.of(tests)
     if found is not None and found.of_markers:
         raise ValueError("These tests are of markers. Give the result of `compare`.")
-    shares = Shares.of(data, population, sample, distinct(group, pair), parent, counts)
+    shares = Shares.of(data, population, sample, distinct(group, pair), parent, counts, parents)
     dots = _Dots(shares.table.samples, group, levels, pair, found)
     rows, keys = _chosen(shares.table, populations)
-    p = np.full(len(rows), np.nan) if found is None else found.p_of(keys)
+    placed = [] if found is None else dots.p_values(found, keys)
+    form = "{:.2g}" if len(placed) > 1 else "adj. p = {:.2g}"
+    titles = figures.names_of(keys, alone=True)
+    if shares.parents is not None:
+        above = [f" (of {figures.name_of(p)})" * (p is not None) for p in shares.parents[rows]]
+        titles = [title + parent for title, parent in zip(titles, above, strict=True)]
 
-    width = max(1.45, 0.6 + 0.3 * len(dots.names))
+    width = max(1.45, 0.6 + (0.45 if len(placed) > 1 else 0.3) * len(dots.names))
     margin = figures.legend_width(dots.names, group) + 0.3
-    figure, panels = figures.panels(figures.names_of(keys, alone=True), width, 1.6, margin)
-    for axes, row, value in zip(panels, rows, p, strict=True):
+    figure, panels = figures.panels(titles, width, 1.6, margin)
+    for index, (axes, row) in enumerate(zip(panels, rows, strict=True)):
         percents = shares.percents[row : row + 1]
         dots.draw(axes, percents, 14)
         top = np.nan_to_num(percents).max() or 1
         axes.set(xticks=[], ylim=(-0.03 * top, 1.2 * top))
-        _write_p(axes, (len(dots.names) - 1) / 2, value, "adj. p = {:.2g}")
+        for place, p in placed:
+            _write_p(axes, place, p[index], form)
     whole = "cells" if parent is None else parent if isinstance(parent, str) else "parent"
+    whole = whole if shares.parents is None else "cells, or of the parent"
+    if len(placed) > 1:
+        figure.supxlabel("Numbers are adjusted p-values against the baseline.", fontsize=FONT - 1)
     figure.supylabel(f"Percent of {whole}", fontsize=FONT + 1)
     dots.legend(figure, group)
     return figures.finish(figure)
@@ -142,6 +167,7 @@ def medians(
     populations: Iterable[Any] | None = None,
     sample: str = "sample",
     min_cells: int = 5,
+    parents: Mapping[Any, Any] | None = None,
     counts: str | None = None,
 ) -> Figure:
     """Draw each sample's median by population and group, with a panel for each marker.
@@ -150,7 +176,9 @@ def medians(
     `plot.abundance` and `compare_markers`.
     """
     describing = distinct(group, pair)
-    found = SampleMedians.of(data, population, markers, sample, describing, min_cells, counts)
+    found = SampleMedians.of(
+        data, population, markers, sample, describing, min_cells, counts, parents
+    )
     results = None if tests is None else Tests.of(tests)
     dots = _Dots(found.table.samples, group, levels, pair, results)
     rows, keys = _chosen(found.table, populations)
@@ -160,7 +188,8 @@ def medians(
             f"markers, not {len(rows):,} and {len(found.markers)}. Choose some with `populations`."
         )
     names, step = figures.names_of(keys), len(dots.names) + 1
-    slot = max(0.16 * step, min(1.2, 5 / len(rows)))
+    several = results is not None and len(results.comparisons) > 1
+    slot = max((0.42 if several else 0.16) * step, min(1.2, 5 / len(rows)))
     slanted = figures.inches(names) > slot
     overhang = 0.72 * figures.inches(names) * slanted
     margin = figures.legend_width(dots.names, group) + max(0.8, overhang)
@@ -178,8 +207,9 @@ def medians(
         for centre in centres[1::2]:
             axes.axvspan(centre - step / 2, centre + step / 2, color="#f4f4f4", lw=0, zorder=0)
         if results is not None:
-            for centre, p in zip(centres, results.about(marker).p_of(keys), strict=True):
-                _write_p(axes, centre, p, "{:.2g}")
+            for place, values in dots.p_values(results.about(marker), keys):
+                for row, p in enumerate(values):
+                    _write_p(axes, row * step + place, p, "{:.2g}")
     slant: Any = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
     axes.set_xticks(centres, names, **slant)
     axes.set_xlabel(population)

@@ -1,18 +1,24 @@
-"""Testing each population for a difference between two groups of samples."""
+"""Testing each population for differences between groups of samples."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
 
-from cytarium._base.cells import Frame, Markers
-from cytarium._base.groups import distinct, joined
-from cytarium.stats.design import Design, Summary
+from cytarium._base.cells import Frame, Markers, schema_of
+from cytarium._base.checks import require_columns
+from cytarium._base.groups import Doubles, Groups, distinct
+from cytarium.stats import precision
+from cytarium.stats.analysis import Analysis, side_means
+from cytarium.stats.design import Design
 from cytarium.stats.expression import SampleMedians
+from cytarium.stats.layout import Layout
+from cytarium.stats.replicates import individual_columns
 from cytarium.stats.shares import Shares
 
-_SIDES = ("baseline", "compared")
+_Design = TypeVar("_Design", bound=Design)
 
 
 def compare(
@@ -23,36 +29,57 @@ def compare(
     levels: Sequence[Any] | None = None,
     pair: str | None = None,
     block: str | None = None,
+    unit: str | None = None,
+    covariates: str | Sequence[str] = (),
+    trend: bool | str = False,
+    interaction: str | None = None,
+    interaction_levels: Sequence[Any] | None = None,
+    method: str = "linear",
     sample: str = "sample",
     parent: str | pl.Expr | None = None,
+    parents: Mapping[Any, Any] | None = None,
     counts: str | None = None,
 ) -> pl.DataFrame:
-    """Test whether each population's share of a sample differs between two groups.
+    """Test whether each population's share of a sample differs between groups.
 
-    `levels` names two values of the column `group`: the baseline, then the one compared with it.
-    Each sample is one observation. The test is Mann and Whitney's, or with `pair` (a column such
-    as the patient) Wilcoxon's signed-rank test. With `block` (a column such as the batch), samples
-    are compared only within blocks. `parent` and `counts` are as in `abundance`.
+    `levels` names values of the column `group`: the baseline, then those compared with it. With
+    `trend=True` a straight line over their numbers is tested; `trend="steps"` spaces them evenly.
+    `pair` names the patient or animal that was measured repeatedly, `block` a batch, and
+    `covariates` other columns to adjust for. The replicates of one `unit` count once. `interaction`
+    tests whether the effect differs between the `interaction_levels` of a second column.
 
-    Returns a row for each population. `p_lower` and `p_higher` are one-sided, for a lower and a
-    higher share in `levels[1]`; `p_value` is two-sided; `p_adjusted` is its Benjamini-Hochberg
-    adjustment. `log2_fold_change` compares the groups' mean percentages, with half a cell added.
+    The test is a linear model of the logit shares, with moderated variances and weights that follow
+    the counts. `method="ranks"` gives Mann and Whitney's, Wilcoxon's or van Elteren's test instead.
+    `parent`, `parents` and `counts` are as in `abundance`; a subset is tested within its parent.
 
-    Raises ValueError for a repeated or incomplete pair, and for a block that is wholly confounded
-    with the group. Warns with `DesignWarning` if samples are left out or are too few.
+    Returns a row for each population and compared level. `ci_low` and `ci_high` are the 95%
+    interval of `log2_fold_change`. `p_lower` and `p_higher` are one-sided, `p_value` two-sided, and
+    `p_adjusted` is its Benjamini-Hochberg adjustment. `p_any` tests three or more levels together.
+
+    Raises ValueError for confounded columns, and for replicates that the design ignores. Warns with
+    `DesignWarning` if samples are left out or are too few.
     """
-    shares = Shares.of(data, population, sample, distinct(group, pair, block), parent, counts)
-    design = Design(shares.table.samples, group, levels, pair, block)
-    summary = design.summarise(shares.percents)
-    # The same amount goes to both groups, so that unequal depths alone make no change.
-    depths = design.summarise(np.where(shares.totals > 0, shares.totals, np.nan)).means
-    baseline, compared = summary.means + 100 * 0.5 / depths.mean(axis=0)
-    return joined(
-        *shares.table.populations,
-        *_sides(design, summary, "percent"),
-        pl.Series("log2_fold_change", np.log2(compared / baseline), nan_to_null=True),
-        *design.p_values(shares.percents),
+    design = Design(
+        group, levels, pair, block, unit, covariates, trend, interaction, interaction_levels, method
     )
+    shares = Shares.of(data, population, sample, _describing(data, design), parent, counts, parents)
+    analysis = _analysis(design, _with_individuals(shares.table.samples, data, design))
+    layout = analysis.layout
+    cells, totals = layout.pooled(shares.table.counts), layout.pooled(shares.totals)
+    depths = np.where(totals > 0, totals, np.nan)
+    percents = 100 * cells / depths
+    logits, fitted = precision.logits(cells, totals, layout.matrix)
+    outcome = analysis.run(logits, percents, totals)
+    middles = [side_means(fitted, c.sides, totals > 0).mean(axis=0) for c in layout.contrasts]
+    effects = [_fold(e, np.transpose(middles)) for e in (outcome.tested.effect, *outcome.ends)]
+    if analysis.ranks:
+        # The same amount goes to both groups, so that unequal depths alone make no change.
+        half = 100 * 0.5 / analysis.summarise(depths).means.mean(axis=0)
+        baseline, compared = analysis.summarise(percents).means + half
+        effects = _about(np.log2(compared / baseline), effects)
+    notes = [] if shares.parents is None else [shares.parents]
+    rows, names = shares.table.populations.get_columns(), ("percent", "log2_fold_change")
+    return analysis.table(rows, percents, outcome, names, effects, notes)
 
 
 def compare_markers(
@@ -64,39 +91,90 @@ def compare_markers(
     levels: Sequence[Any] | None = None,
     pair: str | None = None,
     block: str | None = None,
+    unit: str | None = None,
+    covariates: str | Sequence[str] = (),
+    trend: bool | str = False,
+    interaction: str | None = None,
+    interaction_levels: Sequence[Any] | None = None,
+    method: str = "linear",
     sample: str = "sample",
     min_cells: int = 5,
+    parents: Mapping[Any, Any] | None = None,
     counts: str | None = None,
 ) -> pl.DataFrame:
-    """Test whether each marker's median within each population differs between two groups.
+    """Test whether each marker's median within each population differs between groups.
 
     The design and the p-values are those of `compare`, adjusted over all rows. Returns a row for
-    each population and `marker`. `difference` is between the groups' means of the samples' medians.
+    each population, `marker` and compared level. The effect is the `difference` in the medians.
 
-    A sample with fewer than `min_cells` cells of a population has no median there, and is left out
-    of those tests, with its partner. Where that leaves nothing to compare, the results are null.
-    With `counts="count"`, `data` is a table from `medians`, by sample, population and design.
+    A sample with fewer than `min_cells` cells of a population has no median there, and is named in
+    `left_out`. Where that leaves too little to compare, the results are null. With
+    `counts="count"`, `data` is a table from `medians`, by sample, population and design.
     """
-    describing = distinct(group, pair, block)
-    found = SampleMedians.of(data, population, markers, sample, describing, min_cells, counts)
-    design = Design(found.table.samples, group, levels, pair, block)
-    values = found.values.reshape(-1, len(found.table.samples))
-    summary = design.summarise(values)
-    population_of, marker_of = np.indices(found.values.shape[:2]).reshape(2, -1)
-    return joined(
-        *found.table.populations[population_of],
-        pl.Series("marker", found.markers).gather(marker_of),
-        *_sides(design, summary, "median"),
-        pl.Series("difference", summary.means[1] - summary.means[0], nan_to_null=True),
-        *design.p_values(values),
+    design = Design(
+        group, levels, pair, block, unit, covariates, trend, interaction, interaction_levels, method
     )
+    found = SampleMedians.of(
+        data, population, markers, sample, _describing(data, design), min_cells, counts, parents
+    )
+    analysis = _analysis(design, _with_individuals(found.table.samples, data, design))
+    layout = analysis.layout
+    population_of, marker_of = np.indices(found.values.shape[:2]).reshape(2, -1)
+    values = found.values.reshape(-1, len(found.table.samples))
+    sizes = found.table.counts[population_of] * ~np.isnan(values)
+    cells = layout.pooled(sizes)
+    values = layout.pooled(np.nan_to_num(values) * sizes) / np.where(cells > 0, cells, np.nan)
+    weighted = precision.weighted_medians(values, cells, layout.matrix, analysis.subjects)
+    outcome = analysis.run(weighted, values, cells)
+    effects = [outcome.tested.effect, *outcome.ends]
+    if analysis.ranks:
+        baseline, compared = analysis.summarise(values).means
+        effects = _about(compared - baseline, effects)
+    rows = [*found.table.populations[population_of], pl.Series("marker", found.markers)[marker_of]]
+    return analysis.table(rows, values, outcome, ("median", "difference"), effects)
 
 
-def _sides(design: Design, summary: Summary, measure: str) -> list[pl.Series]:
-    rows = summary.means.shape[1]
-    sides = list(enumerate(_SIDES))
-    return [
-        *(pl.Series(side, [str(design.levels[i])] * rows, pl.String) for i, side in sides),
-        *(pl.Series(f"samples_{side}", summary.samples[i]) for i, side in sides),
-        *(pl.Series(f"{measure}_{side}", summary.means[i], nan_to_null=True) for i, side in sides),
-    ]
+def check_design(design: _Design, samples: pl.DataFrame, *, sample: str = "sample") -> _Design:
+    """Raise and warn as `compare` would for `samples`, a table with a row for each. Needs no cells.
+
+    Returns the design with its levels as the results will name them.
+    """
+    require_columns([sample], samples.columns)
+    ordered = samples.select(pl.selectors.by_name(distinct(sample, samples.columns)))
+    layout = _analysis(design, ordered).layout
+    levels, crossed = (tuple(map(str, some)) for some in (layout.levels, layout.crossed))
+    return replace(design, levels=levels, interaction_levels=crossed or None)
+
+
+def _analysis(design: Design, samples: pl.DataFrame) -> Analysis:
+    analysis = Analysis(Layout(design, samples))
+    analysis.layout.warn()
+    return analysis
+
+
+def _describing(data: Frame, design: Design) -> list[str]:
+    """Return the design's columns. Where files are the samples, a column `sample` can be one."""
+    named = "sample" in distinct(design.group, design.unit) and "sample" in schema_of(data)
+    return design.columns + ["sample"] * named
+
+
+def _with_individuals(samples: pl.DataFrame, data: Frame, design: Design) -> pl.DataFrame:
+    """Add any ignored column, such as the patient, that might show samples to be replicates."""
+    sample = samples.columns[0]
+    for name in individual_columns(schema_of(data), design):
+        # A sample that mixes several individuals is no replicate of one.
+        if name != sample and len(keys := Groups(data, [sample, name]).keys) == len(samples):
+            samples = samples.with_columns(keys.get_column(name))
+    return samples
+
+
+def _fold(effect: Doubles, middle: Doubles) -> Doubles:
+    """Return the log2 ratio of two shares whose logits lie `effect` apart, about `middle`."""
+    with np.errstate(invalid="ignore"):
+        baseline, compared = (np.logaddexp(0, side * effect - middle) for side in (0.5, -0.5))
+    return np.array((baseline - compared) / np.log(2))
+
+
+def _about(effect: Doubles, modelled: Sequence[Doubles]) -> list[Doubles]:
+    """Return `effect`, and the linear model's interval moved to lie about it."""
+    return [effect, *(end - modelled[0] + effect for end in modelled[1:])]

@@ -1,7 +1,7 @@
 """Exact marker medians of groups of cells, in bounded memory."""
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple, Self
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -10,19 +10,27 @@ from cytarium import _core
 from cytarium._base.cells import Frame, Markers, marker_names, schema_of
 from cytarium._base.checks import listing, whole
 from cytarium._base.counts import Counts, require_room
-from cytarium._base.groups import Doubles, Groups, distinct, joined
+from cytarium._base.groups import Doubles, Groups, distinct, distinct_rows, joined
 from cytarium._base.runtime import threads
+from cytarium.stats.subsets import generations, label_column, require_summed, with_ancestors
 
 # Values held at one time: 256 MB. Groups that do not fit take further passes over the cells.
 _BUDGET = 1 << 26
 _REUSED = 1 << 24
 
 
-def medians(data: Frame, markers: Markers, *, by: str | Iterable[str]) -> pl.DataFrame:
+def medians(
+    data: Frame,
+    markers: Markers,
+    *,
+    by: str | Iterable[str],
+    parents: Mapping[Any, Any] | None = None,
+) -> pl.DataFrame:
     """Return `count` and each marker's median for each group of cells that occurs.
 
     `by` names one column or several: `"cluster"`, `"sample"`, or `["sample", "cluster"]`.
     Unassigned cells (null) are a group. Medians are exact, of the values as float32.
+    With `parents`, as in `abundance`, a parent's row is of its descendants' cells too.
     A lazy frame is read two to four times, so write a costly one to Parquet first.
     """
     schema_of(data)
@@ -31,7 +39,21 @@ def medians(data: Frame, markers: Markers, *, by: str | Iterable[str]) -> pl.Dat
         raise ValueError("`by` must name at least one column.")
     groups = Groups(data, keys)
     found = _search(data, names, groups)
-    return joined(*groups.keys, pl.Series("count", groups.sizes), *map(pl.Series, names, found))
+    table = joined(*groups.keys, pl.Series("count", groups.sizes), *map(pl.Series, names, found))
+    if not parents:
+        return table
+    column = label_column(groups.keys, parents)
+    labels = with_ancestors(column, parents)
+    label = pl.selectors.by_name(column.name).as_expr()
+    tables = [table.with_columns(label.cast(labels.dtype))]
+    tables[0] = tables[0].filter([name is None or name not in parents.values() for name in column])
+    for above in generations(labels, parents):
+        family = data.select(pl.selectors.by_name(distinct(keys, names))).with_columns(
+            label.cast(labels.dtype).replace_strict(above, default=None, return_dtype=labels.dtype)
+        )
+        tables.append(medians(family.filter(label.is_not_null()), names, by=keys))
+    table = pl.concat(tables)
+    return table[np.argsort(distinct_rows(table, keys)[1])]
 
 
 def median_rows(data: Frame, markers: Sequence[str], groups: Groups, counts: str | None) -> Doubles:
@@ -67,10 +89,16 @@ class SampleMedians(NamedTuple):
         describing: Sequence[str],
         min_cells: int,
         counts: str | None,
+        parents: Mapping[Any, Any] | None = None,
     ) -> Self:
         schema_of(data)
         names, least = marker_names(data, markers), whole("min_cells", min_cells, 1)
+        if parents and counts is None:
+            by = distinct(sample, describing, population)
+            data, counts = medians(data, names, by=by, parents=parents), "count"
         table = Counts.of(data, [population], sample, describing, counts)
+        if parents:
+            require_summed(table, parents)
         require_room(table.counts.size * len(names), f"{population!r} and {sample!r}")
         values = np.full((*table.counts.shape, len(names)), np.nan)
         values[table.places] = median_rows(data, names, table.groups, counts).T

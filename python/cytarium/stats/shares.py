@@ -1,7 +1,8 @@
 """How much of each sample each population makes up."""
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple, Self
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -9,7 +10,9 @@ from numpy.typing import NDArray
 
 from cytarium._base.cells import Frame, schema_of
 from cytarium._base.counts import Counts, long_table
-from cytarium._base.groups import Doubles, distinct, distinct_rows
+from cytarium._base.groups import Doubles, distinct, distinct_rows, joined
+from cytarium._base.lineage import members
+from cytarium.stats.subsets import with_ancestors
 
 
 class Shares(NamedTuple):
@@ -18,6 +21,8 @@ class Shares(NamedTuple):
     table: Counts
     totals: NDArray[np.int64]
     percents: Doubles
+    parents: pl.Series | None = None
+    """Each population's parent in a hierarchy."""
 
     @classmethod
     def of(
@@ -28,16 +33,48 @@ class Shares(NamedTuple):
         describing: Sequence[str],
         parent: str | pl.Expr | None,
         counts: str | None,
+        parents: Mapping[Any, Any] | None = None,
     ) -> Self:
+        if parent is not None and parents:
+            raise ValueError("Give `parent` or `parents`, not both.")
         column, within = (None, parent) if isinstance(parent, pl.Expr) else (parent, None)
         table = Counts.of(data, distinct(population, column), sample, describing, counts, within)
-        parents = np.zeros(len(table.counts), np.intp)
+        # Such a table comes from `abundance`, so its parents count their subsets already.
+        summed = counts is not None and {"parent", "percent_of_parent"} <= {*schema_of(data)}
+        if summed and not parents:
+            links = data.lazy().select(pl.selectors.by_name(population), "parent").drop_nulls()
+            parents = dict(links.unique().collect().rows())
+        if parents:
+            return cls._of_subsets(table, parents, summed)
+        families = np.zeros(len(table.counts), np.intp)
         if column is not None:
-            parents = distinct_rows(table.populations, [column])[1]
-        sums = np.zeros((parents.max(initial=0) + 1, len(table.samples)), np.int64)
-        np.add.at(sums, parents, table.counts)
-        with np.errstate(invalid="ignore"):
-            return cls(table, sums[parents], 100 * table.counts / sums[parents])
+            families = distinct_rows(table.populations, [column])[1]
+        sums = np.zeros((families.max(initial=0) + 1, len(table.samples)), np.int64)
+        np.add.at(sums, families, table.counts)
+        return cls(table, sums[families], _percents(table.counts, sums[families]))
+
+    @classmethod
+    def _of_subsets(cls, table: Counts, parents: Mapping[Any, Any], summed: bool) -> Self:
+        present = table.populations.to_series()
+        labels = with_ancestors(present, parents)
+        rows = {name: row for row, name in enumerate(labels)}
+        counts = np.zeros((len(labels), len(table.samples)), np.int64)
+        counts[[rows[name] for name in present]] = table.counts
+        if not summed:
+            counts = members(list(rows), parents) @ counts
+        above = [parents.get(name) for name in labels]
+        everything = counts[[parent is None for parent in above]].sum(axis=0)
+        totals = np.array([everything if p is None else counts[rows[p]] for p in above])
+        if (counts > totals).any():
+            raise ValueError("The table lacks the rows of some parents. Give all of `abundance`'s.")
+        table = replace(table, populations=labels.to_frame(), counts=counts)
+        named = pl.Series("parent", above, labels.dtype)
+        return cls(table, totals, _percents(counts, totals), named)
+
+
+def _percents(counts: NDArray[np.int64], totals: NDArray[np.int64]) -> Doubles:
+    with np.errstate(invalid="ignore"):
+        return 100 * counts / totals
 
 
 def abundance(
@@ -46,6 +83,7 @@ def abundance(
     *,
     sample: str = "sample",
     parent: str | pl.Expr | None = None,
+    parents: Mapping[Any, Any] | None = None,
     keep: str | Iterable[str] = (),
     counts: str | None = None,
 ) -> pl.DataFrame:
@@ -58,6 +96,9 @@ def abundance(
     coarser labels, or a condition such as `pl.col("cluster") == 3` that selects the only cells to
     count. `percent` is null where a sample has no cell of the parent.
 
+    `parents`, such as `gates.parents`, gives each subset's parent among the labels. A parent then
+    counts its descendants too, and the result also has `parent` and `percent_of_parent`.
+
     `keep` names columns that describe whole samples, to carry along. With `counts`, `data` is a
     table whose rows each stand for as many cells as that column says.
     """
@@ -67,5 +108,15 @@ def abundance(
             f"Here `keep` names columns to carry along, and {tests[0]!r} is a condition. "
             "To count only some cells, filter the frame or give `parent`."
         )
-    table, _, percents = Shares.of(data, population, sample, carried, parent, counts)
-    return long_table(table.samples, table.populations, count=table.counts, percent=percents)
+    shares = Shares.of(data, population, sample, carried, parent, counts, parents)
+    table, percents = shares.table, shares.percents
+    if shares.parents is None:
+        return long_table(table.samples, table.populations, count=table.counts, percent=percents)
+    everything = table.counts[shares.parents.is_null().to_numpy()].sum(axis=0)
+    return long_table(
+        table.samples,
+        joined(*table.populations, shares.parents),
+        count=table.counts,
+        percent=_percents(table.counts, everything),
+        percent_of_parent=percents,
+    )

@@ -229,7 +229,7 @@ class _Run:
         log.choose(describe_choices(cohort, preprocessing.panel))
         for note in (*cohort.notes, *unsplit_samples(cohort)):
             log.note(note)
-        for note in left_out(cohort, samples, comparison):
+        for note in left_out(cohort, samples):
             log.note(note)
         for old, new in preprocessing.renamed.items():
             log.note(f"The results have a column {old!r}, so the input's is now {new!r}")

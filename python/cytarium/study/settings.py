@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import polars as pl
@@ -16,7 +16,7 @@ from cytarium.io import Cohort
 from cytarium.mondrian.table import read_marker_table
 from cytarium.som.grid import valid_grid
 from cytarium.som.layouts import MAX_TSNE_NODES
-from cytarium.stats import abundance, compare
+from cytarium.stats import Design, abundance, check_design
 from cytarium.study.log import all_of
 from cytarium.study.preprocessing import Preprocessing
 
@@ -99,13 +99,8 @@ def _marker_table(table: TableLike, cohort: Cohort, preprocessing: Preprocessing
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """Which samples are tested against which: the arguments of `compare`."""
-
-    group: str
-    levels: Sequence[Any] | None
-    pair: str | None
-    block: str | None
+class Comparison(Design):
+    """A design whose columns are found among a cohort's."""
 
     @classmethod
     def named(
@@ -137,38 +132,21 @@ class Comparison:
                 raise ValueError(f"The results have their own column {name!r}. Rename yours.")
             return found[0]
 
-        others = (
+        pair, block = (
             None if n is None else column(r, n) for r, n in (("pair", pair), ("block", block))
         )
-        return cls(column("group", group), levels, *others)
-
-    @property
-    def columns(self) -> list[str]:
-        """The columns that describe the samples."""
-        names = dict.fromkeys([self.group, self.pair, self.block])
-        return [name for name in names if name is not None and name != "sample"]
+        return cls(column("group", group), levels, pair, block)
 
     def checked(self, samples: pl.DataFrame) -> Self:
         """Raise and warn as `compare` would for `samples`; return this with the levels as text."""
-        rehearsal = samples.select("sample", pl.selectors.by_name(self.columns), cluster=0, count=1)
-        tests = compare(rehearsal, "cluster", counts="count", **vars(self))
-        return replace(self, levels=tests.select("baseline", "compared").row(0))
+        return check_design(self, samples)
 
 
-def left_out(cohort: Cohort, samples: pl.DataFrame, comparison: Comparison | None) -> Iterator[str]:
-    """Yield notes that name the cohort's samples that `samples` or the comparison lacks."""
+def left_out(cohort: Cohort, samples: pl.DataFrame) -> Iterator[str]:
+    """Yield a note that names the cohort's samples that `samples` lacks."""
     kept = set(samples["sample"])
     if dropped := [name for name in cohort.samples["sample"] if name not in kept]:
         yield f"`keep` leaves out these samples: {all_of(dropped)}"
-    if comparison and comparison.levels:
-        for (level,), rows in samples.group_by(
-            pl.selectors.by_name(comparison.group), maintain_order=True
-        ):
-            if level is not None and str(level) not in comparison.levels:
-                yield (
-                    f"Samples whose {comparison.group!r} is {level!r} are in no test: "
-                    f"{all_of(rows['sample'])}"
-                )
 
 
 def describe_samples(

@@ -162,7 +162,7 @@ def _of_gates(contents: Contents) -> Iterator[Picture]:
 
 def _of_differences(contents: Contents, population: str) -> Iterator[Picture]:
     assert contents.comparison is not None
-    group, levels, pair, _ = vars(contents.comparison).values()
+    group, levels, pair, *_ = vars(contents.comparison).values()
     kinds = ("abundance", "medians", "tests", "marker_tests")
     tables = [contents.tables[f"{population}_{kind}"] for kind in kinds]
     cells = _columns(contents.shown, *_XY, population)

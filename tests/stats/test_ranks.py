@@ -13,7 +13,12 @@ import cytarium as cy
 from cytarium.stats import DesignWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore:This design is too small")
-PLANTED = {"group": "condition", "levels": ("control", "treated"), "pair": "patient"}
+PLANTED = {
+    "group": "condition",
+    "levels": ("control", "treated"),
+    "pair": "patient",
+    "method": "ranks",
+}
 
 
 def compare(counts, groups, levels=("a", "b"), **design):
@@ -22,7 +27,7 @@ def compare(counts, groups, levels=("a", "b"), **design):
     columns = {name: pl.Series(list(v))[samples] for name, v in {"g": groups, **design}.items()}
     table = pl.DataFrame({"sample": samples, "id": populations, "n": np.ravel(counts), **columns})
     names = {name: name for name in design}
-    return cy.compare(table, "id", group="g", levels=levels, counts="n", **names)
+    return cy.compare(table, "id", group="g", levels=levels, counts="n", method="ranks", **names)
 
 
 def of_1024(counts):
@@ -150,10 +155,14 @@ def test_samples_with_too_few_cells_have_no_median():
     table = table.with_columns(donor=pl.col("sample") // 2)
     sizes = {"common": [9] * 16, "patchy": [4] + [9] * 15, "induced": [0, 9] * 8}
     table = pl.concat(table.with_columns(id=pl.lit(k), n=pl.Series(n)) for k, n in sizes.items())
-    design = {"group": "g", "levels": ("a", "b"), "pair": "donor", "counts": "n"}
+    design = {"group": "g", "levels": ("a", "b"), "pair": "donor", "counts": "n", "method": "ranks"}
     tests = cy.compare_markers(table, "id", "v", **design)
     assert tests["samples_compared"].to_list() == [8, 0, 7]
-    assert tests.row(1)[-5:] == (None,) * 5
+    assert tests["difference", "p_value", "left_out"].row(1) == (
+        None,
+        None,
+        "0, 2, 4, 6, 8, 10, 12, 14",
+    )
     first, second = table["v"][:16].to_numpy().reshape(8, 2).T
     want = [stats.wilcoxon(second[skip:], first[skip:]).pvalue for skip in (0, 1)]
     assert_allclose(tests["p_adjusted"].drop_nulls(), stats.false_discovery_control(want))
@@ -162,7 +171,7 @@ def test_samples_with_too_few_cells_have_no_median():
 
 
 def test_zero_counts_are_observations_with_a_finite_effect():
-    tests = compare([[0] * 5 + [8] * 5, [0] * 10, [92] * 5 + [9992] * 5], "aaaaabbbbb")
+    tests = compare([[0] * 5 + [8] * 5, [0] * 10, [1000] * 5 + [992] * 5], "aaaaabbbbb")
     assert tests["p_higher"][0] == pytest.approx(1 / 252)
     assert 0 < tests["log2_fold_change"][0] < 10
     assert tests.select("log2_fold_change", "p_value").row(1) == (0, 1)
@@ -210,7 +219,10 @@ def test_t3_levels_are_never_guessed_and_pairs_follow_the_donor():
         compare(of_1024(counts), days, levels=None, pair=donors)
     want = stats.wilcoxon(counts[8:], counts[:4], alternative="greater").pvalue
     for order in (np.arange(12), np.random.default_rng(7).permutation(12)):
-        tests = compare(of_1024(counts[order]), days[order], ("day0", "day2"), pair=donors[order])
+        with pytest.warns(DesignWarning, match="'day1' are left out"):
+            tests = compare(
+                of_1024(counts[order]), days[order], ("day0", "day2"), pair=donors[order]
+            )
         assert tests["p_higher"][0] == pytest.approx(want)
 
 
@@ -235,7 +247,7 @@ def test_samples_without_a_group_are_named():
         ("abab", {"levels": ("a", "c")}, "No sample has 'g' 'c'"),
         ("abab", {"levels": ("a", "a")}, "twice"),
         ("abab", {"levels": "ab"}, "two values"),
-        ("abaB", {}, "several ways: 'B', 'b'"),
+        ("abaB", {}, "'B' looks like a slip for 'b'"),
     ],
 )
 def test_a_faulty_design_is_named(groups, options, message):
