@@ -135,8 +135,8 @@ def test_columns_of_the_design_are_not_markers(table):
 
 
 def test_a_column_of_the_design_groups_a_run(table, tmp_path):
-    sample = pl.int_range(pl.len()) % 6
-    path = table(sample=sample, dose=sample // 3 * 0.5)
+    sample = pl.int_range(pl.len()) % 8
+    path = table(sample=sample, dose=sample // 4 * 0.5)
     cy.run(path, tmp_path / "out", group="dose", levels=(0, 0.5), grid=(3, 3), clusters=2)
     assert len(pl.read_csv(tmp_path / "out/cluster_tests.csv")) == 2
     assert cy.Panel.read(tmp_path / "out/panel.csv").lineage == MARKERS

@@ -11,6 +11,8 @@ import polars as pl
 
 from cytarium._base.checks import listing
 from cytarium.io import Cohort, Panel
+from cytarium.io.panel.scales import ESTIMATED
+from cytarium.transforms import Arcsinh
 
 # What a lone condition removed is printed for each of up to this many samples.
 _SAMPLES_SHOWN = 25
@@ -77,9 +79,18 @@ def describe_choices(cohort: Cohort, panel: Panel) -> Iterator[str]:
     if text:
         yield f"Carried along as text or labels: {', '.join(text)}"
     used = [entry for entry in panel.entries if entry.analysed]
-    transforms = _gathered((f"{e.transform or 'none'} ({e.reason})", e.marker) for e in used)
+    estimated = [
+        f"{e.marker} {e.transform.cofactor:g}"
+        for e in used
+        if e.reason == ESTIMATED and isinstance(e.transform, Arcsinh)
+    ]
+    if estimated:
+        yield f"Transform: arcsinh ({ESTIMATED}): {', '.join(estimated)}"
+    transforms = _gathered(
+        (f"{e.transform or 'none'} ({e.reason})", e.marker) for e in used if e.reason != ESTIMATED
+    )
     for transform, names in transforms.items():
-        which = ", ".join(names) if len(transforms) > 1 else "all markers"
+        which = ", ".join(names) if len(names) < len(used) else "all markers"
         yield f"Transform of {which}: {transform}"
 
 
