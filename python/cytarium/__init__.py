@@ -7,6 +7,7 @@ from cytarium._base.runtime import set_threads, threads
 from cytarium._core import version as __version__
 
 if TYPE_CHECKING:
+    from cytarium import cleanup as cleanup
     from cytarium import datasets as datasets
     from cytarium import gpu as gpu
     from cytarium import io as io
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from cytarium import stats as stats
     from cytarium import transforms as transforms
     from cytarium._base.model import load as load
+    from cytarium.cleanup import Cleanup as Cleanup
     from cytarium.io import FcsWarning as FcsWarning
     from cytarium.io import Panel as Panel
     from cytarium.io import PanelError as PanelError
@@ -45,6 +47,8 @@ if TYPE_CHECKING:
 
 # Each public name and its home, imported on first use so that `import cytarium` stays quick.
 _HOMES: dict[str, str] = {
+    "Cleanup": "cleanup",
+    "cleanup": "cleanup",
     "Som": "som.model",
     "Dissection": "som.dissection",
     "Mondrian": "mondrian",

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from functools import lru_cache
+from types import SimpleNamespace
 from typing import Protocol, TypeAlias
 from xml.etree import ElementTree as ET
 
@@ -39,6 +40,8 @@ _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _MATRIX = "spillover"
 # An exact position is one of this many even steps, which are finer than float64's.
 _STEPS = 1 << 40
+# A slanted limit becomes a polygon that reaches this far, beyond any instrument's scale.
+_FAR = 1e10
 
 
 class Side(Protocol):
@@ -53,6 +56,8 @@ class Side(Protocol):
 
 
 Sides: TypeAlias = tuple[Side, ...]
+Limit: TypeAlias = tuple[str, str, float, str | None, float]
+"""A column, a sign such as "<", a position, and for a slanted line another column and a slope."""
 
 
 def open_originals(
@@ -108,6 +113,7 @@ class Document:
         self._ids = {"root", _MATRIX, "FCS", "uncompensated"}
         self._transform_ids: dict[Transform, str] = {}
         self._dyes: dict[str, str] = {}
+        self._top: str | None = None
         matrices = [file.source.spillover for file in files]
         self._own = not all(_same(matrices[0], other) for other in matrices)
         if self._own and (odd := [file.name for file in files if not _follows_keywords(file)]):
@@ -152,6 +158,45 @@ class Document:
                     _add(union, "gating:gateReference", ref=ids[path])
         return types
 
+    def add_cleanup(self, step: str, regions: Iterable[Iterable[Limit]]) -> str:
+        """Add a gate for the events in none of the `regions`. All later gates hang below it."""
+        outside = [self._join("or", step, [self._beyond(*x) for x in each]) for each in regions]
+        passed = self._join("and", step, outside)
+        self._top = self._new_id(f"after {step}")
+        # A gate that has been joined to no other takes the step's name.
+        gate = next(g for g in self._root if g.get("gating:id") == passed)
+        gate.set("gating:id", self._top)
+        gate[0][0].text = f"after {step}"
+        return self._top
+
+    def _join(self, how: str, name: str, ids: Sequence[str]) -> str:
+        if len(ids) == 1:
+            return ids[0]
+        id_ = self._new_id(name)
+        joined = _add(self._add_gate("BooleanGate", id_, f"{name}, part"), f"gating:{how}")
+        for part in ids:
+            _add(joined, "gating:gateReference", ref=part)
+        return id_
+
+    def _beyond(self, marker: str, sign: str, at: float, other: str | None, slope: float) -> str:
+        """Add a gate for the events that do not meet a limit."""
+        high, id_ = sign.startswith("<"), self._new_id(marker)
+        name = f"{marker} {'high' if high else 'low'}"
+        # A gate holds its minimum, but not its maximum.
+        at = math.nextafter(at, math.inf) if sign in ("<=", ">") else at
+        if other is None:
+            side = SimpleNamespace(marker=marker, position=at, high=high)
+            self._add_gate("RectangleGate", id_, name).append(self._dimension(side))
+            return id_
+        gate = self._add_gate("PolygonGate", id_, f"{name} for {other}")
+        gate.extend(map(self._axis, (other, marker)))
+        top = (2 * abs(slope) + 1) * _FAR * (1 if high else -1)
+        for vertex in [*((x, slope * x + at) for x in (-_FAR, _FAR)), (_FAR, top), (-_FAR, top)]:
+            corner = _add(gate, "gating:vertex")
+            for value in vertex:
+                ET.SubElement(corner, "gating:coordinate", {"data-type:value": str(value)})
+        return id_
+
     def _new_id(self, name: str) -> str:
         """Return an unused XML id that reads like `name`."""
         name = re.sub(r"-(?= |$)", "neg", name.replace("+", "pos"))
@@ -161,7 +206,7 @@ class Document:
         return found
 
     def _add_gate(self, kind: str, id_: str, name: str, parent: str | None = None) -> ET.Element:
-        gate = _add(self._root, f"gating:{kind}", id=id_, parent_id=parent)
+        gate = _add(self._root, f"gating:{kind}", id=id_, parent_id=parent or self._top)
         _add(_add(gate, "data-type:custom_info"), "name").text = name
         return gate
 
@@ -192,15 +237,19 @@ class Document:
         return self._transform_ids[transform]
 
     def _dimension(self, side: Side) -> ET.Element:
-        channel, transform = self._channel(side.marker), self._transforms.get(side.marker)
-        matrices = (file.source.spillover for file in self._files)
-        mixed = any(matrix and channel in matrix.channels for matrix in matrices)
+        dimension, transform = self._axis(side.marker), self._transforms.get(side.marker)
         rounded = transform or self._files[0].schema[side.marker] == pl.Float32
         position = _exact_position(side.position, transform) if rounded else side.position
+        dimension.set("gating:min" if side.high else "gating:max", str(position))
+        return dimension
+
+    def _axis(self, marker: str) -> ET.Element:
+        channel, transform = self._channel(marker), self._transforms.get(marker)
+        matrices = (file.source.spillover for file in self._files)
+        mixed = any(matrix and channel in matrix.channels for matrix in matrices)
         attributes = {
             "compensation-ref": ("FCS" if self._own else _MATRIX) if mixed else "uncompensated",
             "transformation-ref": transform and self._transform_id(transform),
-            "min" if side.high else "max": position,
         }
         dimension = _add(ET.Element("gate"), "gating:dimension", **attributes)
         _add(dimension, "data-type:fcs-dimension", name=self._dyes.get(channel, channel))

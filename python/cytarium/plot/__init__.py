@@ -1,6 +1,7 @@
 """Pictures. Each function returns a matplotlib figure; `figure.savefig(path)` writes it."""
 
 from cytarium.plot.cells import densities, embedding, markers
+from cytarium.plot.cleanup import cleanup_gates, time_traces
 from cytarium.plot.comparisons import differences, significance
 from cytarium.plot.gating import gating_tree, posterior_cuts
 from cytarium.plot.gating_cohort import cell_types, proportions, sample_cuts
@@ -11,6 +12,7 @@ from cytarium.plot.samples import abundance, medians
 __all__ = [
     "abundance",
     "cell_types",
+    "cleanup_gates",
     "densities",
     "differences",
     "embedding",
@@ -23,4 +25,5 @@ __all__ = [
     "reliability",
     "sample_cuts",
     "significance",
+    "time_traces",
 ]
