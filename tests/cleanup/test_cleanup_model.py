@@ -148,7 +148,7 @@ def test_every_step_says_why_it_is_skipped(columns):
 def test_flowkit_keeps_the_same_events_and_finds_populations_among_them(raw, tmp_path):
     file, xml = tmp_path / "tube.fcs", tmp_path / "gates.xml"
     cy.write_fcs(raw.drop("truth"), file)
-    markers = raw.columns[3:4]
+    markers = raw.select("^.*(Zombie|Cisplatin)$").columns
     panel = pl.DataFrame({"marker": markers, "cofactor": 150})
     events = cy.read_fcs(file, panel=panel)
     cleanup = cy.Cleanup.fit(events)
