@@ -149,7 +149,7 @@ def test_flowkit_keeps_the_same_events_and_finds_populations_among_them(raw, tmp
     file, xml = tmp_path / "tube.fcs", tmp_path / "gates.xml"
     cy.write_fcs(raw.drop("truth"), file)
     markers = raw.select("^.*(Zombie|Cisplatin)$").columns
-    panel = pl.DataFrame({"marker": markers, "cofactor": 150})
+    panel = pl.DataFrame({"marker": markers, "cofactor": 150 if "Zombie" in markers else 5})
     events = cy.read_fcs(file, panel=panel)
     cleanup = cy.Cleanup.fit(events)
     artifact = cleanup.flag(events)["artifact"]

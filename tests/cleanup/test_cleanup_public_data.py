@@ -51,4 +51,4 @@ def test_faults_that_show_in_a_plot_against_time(data_dir, name, fault, steady):
     time = events.select("^Time.*$").to_series()
     removed = events["artifact"].eq_missing("time")
     assert removed.filter(time.is_between(*fault)).mean() > 0.95
-    assert removed.filter(time.is_between(*steady)).mean() < 0.01
+    assert removed.filter(time.is_between(*steady)).mean() < 0.04

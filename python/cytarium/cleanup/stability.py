@@ -17,10 +17,11 @@ from cytarium._base.groups import Doubles, Indices
 from cytarium.cleanup.channels import Channels
 from cytarium.cleanup.gates import Events, Limit, Mask, Step, gate_of
 
-# A fault of the fluidics shifts several channels together. One alone must shift further.
-_TOGETHER, _TOLERANCE, _LONE_TOLERANCE = 3, 0.13, 0.35
-# With the cost _EVIDENCE / (8 tolerance), Hoeffding bounds a chance stretch by exp(-_EVIDENCE).
-_EVIDENCE = 14.0
+# The more channels shift together, the less each must. A rule has the fewest channels, their
+# least share of all, the tolerance, and the evidence E. With the cost E / (8 tolerance),
+# Hoeffding's bound on a chance stretch is exp(-E).
+_RULES = ((1, 0.0, 0.35, 14.0), (3, 0.0, 0.13, 14.0), (3, 0.4, 0.11, 6.0))
+_RATE_COST = 42.0
 _OCTILES = np.arange(1, 8) / 8
 _MOST_BINS, _SMALLEST_BIN, _BLOCKS = 400, 20, 20
 _FEWEST_TICKS = 20
@@ -93,12 +94,11 @@ def _shifted(events: Events, watched: Sequence[str], bins: Indices) -> Mask:
     blocks = np.array_split(under, min(_BLOCKS, count))
     excess = under - np.median([block.mean(axis=0) for block in blocks], axis=0)
     excess = np.concatenate([excess, -excess], axis=2)
-    slight, far = (
-        _best_stretches(excess - tolerance * size, _EVIDENCE / 8 / tolerance).any(axis=2)
-        for tolerance in (_TOLERANCE, _LONE_TOLERANCE)
-    )
-    faulty = (np.sum(slight, axis=1) >= _TOGETHER) | np.any(far, axis=1)
-    return np.asarray(slight & faulty[:, None] | far)
+    shifted = np.zeros((count, len(watched)), bool)
+    for fewest, share, tolerance, evidence in _RULES:
+        found = np.any(_best_stretches(excess - tolerance * size, evidence / 8 / tolerance), axis=2)
+        shifted |= found & (np.sum(found, axis=1) >= max(fewest, share * len(watched)))[:, None]
+    return shifted
 
 
 def _off_rate(time: Doubles, size: int, count: int) -> tuple[Mask, Mask]:
@@ -112,7 +112,7 @@ def _off_rate(time: Doubles, size: int, count: int) -> tuple[Mask, Mask]:
     pace = np.log(np.sort(waits.reshape(count, size))[:, :-1].mean(axis=1))
     pace -= np.median(pace)
     gains = (np.stack([-pace, pace], axis=1) - np.log(_RATE_FOLD)) * size
-    surge, collapse = _best_stretches(gains, 3 * _EVIDENCE).T
+    surge, collapse = _best_stretches(gains, _RATE_COST).T
     for found in (surge, collapse):
         for start, stop in _runs(found):
             found[start:stop] = stop - start <= _LONGEST_SURGE * count

@@ -66,7 +66,8 @@ def dead(events: Events, channels: Channels) -> Step:
         # Only scatter tells a smear of dead cells from rare bright ones that are alive.
         smear = channels.scatter and channels.dyes and np.mean(values > far) >= _SMEAR
         if smear and _are_dead(events, channels, values, far, math.inf):
-            gate = gate_of(Limit(dye, ">", scale.position(far)))
+            cut = max(clear, peaks[-1].position + _APART)
+            gate = gate_of(Limit(dye, ">", scale.position(cut)))
             return Step(gate, f"some cells are far brighter in {dye} than any population")
     return Step(None, f"no population of dead cells stands out in {listing(dyes, 3)}", room)
 
