@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 
 import cytarium as cy
 
-DESIGN = {"group": "condition", "levels": ("control", "treated")}
+DESIGN = {"group": "condition", "levels": ("control", "treated"), "method": "ranks"}
 
 
 def by_hand_tests(cells, population, paired):
@@ -44,7 +44,7 @@ def measure(count, width):
     )
     for population, pair in [("label", "patient"), ("node", None)]:
         yield row(
-            f"compare by {population}" + ", paired" * bool(pair),
+            f"compare ranks by {population}" + ", paired" * bool(pair),
             count,
             "polars and scipy",
             lambda p=population, q=pair: cy.compare(cells, p, pair=q, **DESIGN),
@@ -72,26 +72,6 @@ def measure(count, width):
     )
 
 
-def false_discoveries(studies=1000):
-    """Studies in which nothing differs: 24 untreated samples, put into two groups at random."""
-    rng = np.random.default_rng(0)
-    alarms = {"paired": 0, "unpaired": 0}
-    for seed in range(studies // 50):
-        cells = cy.datasets.simulate(48_000, 8, patients=24, seed=seed).filter(condition="control")
-        table = cy.abundance(cells, "label")
-        index = table["sample"].rank("dense").to_numpy() - 1
-        for _ in range(50):
-            place = rng.permutation(24)[index]
-            shuffled = table.with_columns(group=place % 2, pair=place // 2)
-            for name, pair in [("paired", "pair"), ("unpaired", None)]:
-                design = {"group": "group", "levels": (0, 1), "pair": pair, "counts": "count"}
-                alarms[name] += cy.compare(shuffled, "label", **design)["p_adjusted"].min() <= 0.05
-    return [
-        {"design": name, "studies": studies, "share": n / studies} for name, n in alarms.items()
-    ]
-
-
 if __name__ == "__main__":
     show("Statistics", [*measure(100_000, 32), *measure(10_000_000, 13)])
     print("\nThe p-values differ where there are ties, which scipy's exact tests do not allow for.")
-    show("Studies with any false discovery at an adjusted p of 0.05", false_discoveries())

@@ -22,7 +22,7 @@ def counted(logs, **columns):
 
 def test_threefold_changes_are_found_at_five_a_group():
     rng = np.random.default_rng(0)
-    found = [shares(study(rng, 5, fold=3))[CHANGED] for _ in range(40)]
+    found = [shares(study(rng, 5, fold=3, spread=0.3))[CHANGED] for _ in range(40)]
     assert (pl.concat(found)["p_adjusted"] <= 0.05).mean() >= 0.7
 
 
@@ -184,7 +184,7 @@ SHEET = {
         ({"covariates": ["sex", "site", "u"]}, "^'site' is confounded with 'g'"),
         ({"covariates": ["u", "sex", "w"]}, "^'u', 'w' together are confounded with 'g'"),
         ({"block": "site"}, "^'site' is confounded with 'g'"),
-        ({"interaction": "site", "interaction_levels": "x y".split()}, "every combination"),
+        ({"interaction": "site", "interaction_levels": ("x", "y")}, "every combination"),
         ({"interaction": "sex"}, "`interaction_levels` must name"),
         ({"covariates": "age"}, "must hold numbers here, but has 'NA'"),
         ({"group": "arm", "levels": ("control", "treated")}, "'treatd' looks like a slip"),

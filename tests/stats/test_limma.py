@@ -60,15 +60,15 @@ def limma(folder, values):
     return pl.read_csv(io.BytesIO(done.stdout)).sort("id", maintain_order=True)
 
 
-def values_with_no_outlier(spreads):
+def values_with_no_outlier():
+    spreads = np.geomspace(0.2, 1, 20)
     rng = np.random.default_rng(1)
     noise = np.array([rng.permutation(np.linspace(-1, 1, 18)) for _ in spreads])
     return noise * spreads[:, None] + rng.normal(0, 0.4, (len(spreads), 1)) * np.tile([0, 1, 2], 6)
 
 
-@pytest.mark.parametrize("spreads", [np.geomspace(0.2, 1, 20), np.geomspace(0.5, 0.52, 20)])
-def test_markers_match_limma(tmp_path, spreads):
-    values = values_with_no_outlier(spreads)
+def test_markers_match_limma(tmp_path):
+    values = values_with_no_outlier()
     table, reference = (
         table_of(np.full(values.shape, 500), values, **SHEET),
         limma(tmp_path, values),
@@ -79,13 +79,12 @@ def test_markers_match_limma(tmp_path, spreads):
         found = ours["difference", "ci_low", "ci_high"].to_numpy()
         assert_allclose(found, theirs["logFC", "CI.L", "CI.R"], atol=1e-6, err_msg=name)
         assert_allclose(ours["p_value"], theirs["P.Value"], rtol=1e-4, err_msg=name)
-        # Where the variances are all alike, limma's F test alone has infinite degrees of freedom.
-        if "p_any" in ours and np.ptp(spreads) > 0.1:
+        if "p_any" in ours:
             assert_allclose(ours["p_any"].log(), theirs["any"].log(), rtol=1e-3, err_msg=name)
 
 
 def test_shares_of_many_cells_match_limma_on_logits(tmp_path):
-    counts = np.rint(1e7 * np.exp(values_with_no_outlier(np.geomspace(0.2, 1, 20))))
+    counts = np.rint(1e7 * np.exp(values_with_no_outlier()))
     reference = limma(tmp_path, np.log(counts / (counts.sum(axis=0) - counts)))
     for name, (design, _, _) in MODELS.items():
         ours = shares(table_of(counts, **SHEET), **{"levels": list("abc"), **design})

@@ -19,8 +19,6 @@ _RIDGE = 1e-11
 _RIDGE_BETWEEN = 1e-4
 # The chance that a row of normal values is taken to hold an outlier.
 _OUTLIER = 0.02
-# Degrees of freedom that stand for infinitely many.
-_MANY = 1e9
 # The least variance: about the rounding of a float32.
 _TINY = 1e-14
 
@@ -32,6 +30,8 @@ class Measured(NamedTuple):
     relative: Doubles
     known: Doubles
     """Infinite where a value is missing."""
+    doubt: Doubles | float = 0
+    """The variance that doubt about `relative` adds to the logarithm of an effect's variance."""
 
     def weights(self, biological: Doubles) -> Doubles:
         return 1 / (biological[:, None] * self.relative + self.known)
@@ -53,6 +53,9 @@ class Prior(NamedTuple):
     variance: float
     df: float
     pooled_df: float
+
+
+_NO_PRIOR = Prior(0, 0, np.inf)
 
 
 class Tested(NamedTuple):
@@ -179,7 +182,7 @@ def _prior(data: Measured, fit: Solution) -> Prior:
     # A population and its complement have the same residuals, and are one piece of evidence.
     rows = rows[np.unique(sums[rows].astype(np.float32), return_index=True)[1]]
     if len(rows) < 2:
-        return Prior(0, 0, np.inf)
+        return _NO_PRIOR
     squares, relative, known, df = (
         squares[rows],
         data.relative[rows],
@@ -198,11 +201,14 @@ def _prior(data: Measured, fit: Solution) -> Prior:
         step = np.exp(say @ logs / max(say @ share, 0.5))
         if abs(step - 1) < 1e-6 or centre * step < _TINY:
             break
-    spread = (logs - say @ logs) ** 2 / max(1 - say @ say, 1e-9)
-    excess = say @ (spread - noise) / (say @ share**2)
-    if excess <= zeta(2, _MANY / 2):
-        return Prior(centre * (say @ ratios), _MANY, df.sum())
-    half = np.exp(brentq(lambda x: zeta(2, np.exp(x)) - min(excess, 1e4), -6, np.log(_MANY)))
+    # A row that varies far more than counting explains is biological, however few its cells.
+    share = 1 - (1 - share) / np.maximum(ratios, 1)
+    say = share**2 / (share**2).sum()
+    excess = say @ ((logs - say @ logs) ** 2 / max(1 - say @ say, 1e-9) - noise)
+    # A few rows cannot show that variances are alike, so their spread is at least its own error.
+    error = np.sqrt(say**2 @ (2 * noise**2 + 6 * zeta(4, df / 2)))
+    spread = min(max(excess, error) / (say @ share**2), 1e4)
+    half = np.exp(brentq(lambda x: zeta(2, np.exp(x)) - spread, -6, 30))
     return Prior(centre * np.exp(digamma(half)) / half, 2 * half, df.sum())
 
 
@@ -230,12 +236,18 @@ def _strata(
 
     weights = data.weights(np.full(len(data.values), 0.1))
     for _ in range(2):
-        biological, prior = moderate(data, solve(design, data.values, weights, subjects, ridge))
+        fit = solve(design, data.values, weights, subjects, ridge)
+        biological, prior = moderate(data, fit)
         weights = data.weights(biological)
+
+    # The prior's doubt touches only the biological share of the variance, at its likely largest.
+    most = np.maximum(biological, _biological(data, fit, _NO_PRIOR))
+    share = (most[:, None] * data.relative * data.weights(most)).max(axis=1).clip(1e-3)
 
     def stratum(weights: Doubles, outlier: Indices) -> _Stratum:
         fit = solve(design, data.values, weights, subjects, ridge)
-        return _Stratum(fit, weights, np.minimum(fit.df + prior.df, prior.pooled_df), outlier)
+        df = np.minimum(fit.df + prior.df / share**2, prior.pooled_df)
+        return _Stratum(fit, weights, df / (1 + df * data.doubt / 2), outlier)
 
     whole = stratum(weights, np.full(len(weights), -1))
     worst = _worst(design, data.values, whole, subjects)

@@ -10,6 +10,7 @@ from cytarium.stats.linear import Measured, moderate, solve
 
 # The logarithms of the expected counts at which `_moments` are tabulated.
 _LOW, _HIGH, _STEP = -24.0, 5.0, 0.01
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(5)
 # How far from a population's usual logit a group is expected to lie, if its cells say nothing.
 _EXPECTED_EFFECT = 2.0
 # The numbers of cells at which a median's sampling error may equal the spread between samples.
@@ -65,13 +66,14 @@ def weighted_medians(
     # Without its level, a row of equal medians has no residual and no effect, not even by rounding.
     values = np.where(present, medians - np.fmax.reduce(medians, axis=1, keepdims=True), 0)
     scarcity = present / np.maximum(cells, 1)
-    shapes, evidence = [], []
+    shapes, evidence, errors = [], [], []
     for balance in _BALANCES:
         shape = np.log1p(balance * scarcity)
         shapes.append(shape - shape.sum(axis=1, keepdims=True) / size)
         weights = np.exp(-shapes[-1]) * present
         fit = solve(design, values, weights, subjects)
         squares = (weights * fit.residuals**2).sum(axis=1)
+        errors.append(np.log((squares + 1e-14) * fit.inverse[:, 0, 0]))
         # The restricted likelihood, at the row's best variance.
         volume = -np.linalg.slogdet(fit.inverse * weights.sum(axis=1)[:, None, None].clip(1))[1]
         rank = present.sum(axis=1) - fit.df
@@ -90,7 +92,8 @@ def weighted_medians(
         prior = posterior.sum(axis=1, keepdims=True) + belief
     level = np.log1p(_USUAL_BALANCE * scarcity).sum(axis=1, keepdims=True) / size
     relative = np.exp(np.einsum("br,bro->ro", posterior, shapes) + level)
-    return Measured(values, relative, np.where(present, 0, np.inf))
+    doubt = (posterior * (errors - (posterior * errors).sum(axis=0)) ** 2).sum(axis=0)
+    return Measured(values, relative, np.where(present, 0, np.inf), doubt)
 
 
 def _expected(
@@ -100,8 +103,7 @@ def _expected(
 
     True logits are normal about `fitted`, and a population and the rest are two Poisson counts.
     """
-    nodes, chances = np.polynomial.hermite_e.hermegauss(5)
-    chances /= chances.sum()
+    nodes, chances = _NODES, _WEIGHTS / _WEIGHTS.sum()
     spread = np.sqrt(biological)[:, None]
     true = fitted[..., None] + spread[..., None] * nodes
     outside = depths[..., None] - np.log1p(np.exp(true))

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterable
 
+import numpy as np
 import polars as pl
 
 from cytarium._base.checks import listing
 from cytarium._base.groups import Indices, distinct, distinct_rows
+from cytarium._base.names import unused
 from cytarium.stats.design import Design
 
 _INDIVIDUAL = re.compile(
@@ -48,12 +50,10 @@ def observations(samples: pl.DataFrame, design: Design) -> tuple[pl.DataFrame, I
 
     The first column names each observation: as its sample, or as all of them.
     """
-    names = samples.to_series().cast(pl.String)
-    merged = design.unit is not None and design.unit in samples
-    keys = distinct(design.unit, design.columns) if merged else [names.name]
-    _, rows = distinct_rows(samples, keys)
-    parts = pl.DataFrame({"row": rows, "name": names}).with_row_index("first")
-    parts = parts.group_by("row").agg(pl.min("first"), pl.col("name").str.join(" + ")).sort("row")
-    found = samples[parts["first"]]
-    label = parts["name"].alias("_".join([*samples.columns, "names"]))
-    return found.insert_column(0, label), rows
+    names, rows = samples.to_series().cast(pl.String).to_list(), np.arange(len(samples))
+    if design.unit is not None and design.unit in samples:
+        _, rows = distinct_rows(samples, distinct(design.unit, design.columns))
+    firsts = np.unique(rows, return_index=True)[1]
+    labels = [" + ".join(names[i] for i in np.flatnonzero(rows == rows[f])) for f in firsts]
+    named = pl.Series(unused("names", samples.columns), labels)
+    return samples[firsts].insert_column(0, named), rows
