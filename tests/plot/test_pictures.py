@@ -158,6 +158,31 @@ def test_significance_colours_the_planted_changes(cells):
     assert "treated against control" in axes.get_title()
 
 
+def test_every_level_of_a_dose_is_drawn_with_its_own_test(cells):
+    doses = ["0", "0.005", "0.05", "0.5"]
+    dose = (pl.col("sample").rank("dense") % 4).replace_strict(dict(enumerate(doses)))
+    cells, parents = cells.with_columns(dose=dose), {"NK": "Lymphocyte", "B": "Lymphocyte"}
+    design = {"group": "dose", "levels": doses, "unit": "sample", "parents": parents}
+    tests = cy.compare(cells, "label", **design)
+    titles = [axes.get_title() for axes in plot.significance(cells, tests).axes]
+    assert titles == [f"Abundance: {dose} against 0" for dose in doses[1:]]
+    assert len(plot.differences(tests).axes) == 3
+
+    shown = {"group": "dose", "parents": parents, "populations": ["NK"]}
+    (axes,) = plot.abundance(cells, "label", tests=tests, **shown).axes
+    assert " ".join(axes.get_title().split()) == "NK (of Lymphocyte)"
+    written = [(text.get_position()[0], float(text.get_text())) for text in axes.texts]
+    assert_allclose(written, list(enumerate(tests.filter(label="NK")["p_adjusted"], 1)), rtol=0.05)
+    trend = cy.compare(cells, "label", trend="steps", **design)
+    legend = plot.abundance(cells, "label", tests=trend, **shown).legends[0]
+    assert [text.get_text() for text in legend.get_texts()] == doses
+
+    shifts = cy.compare_markers(cells, "label", ["pS6", "CD3"], **design)
+    columns = [text.get_text() for text in plot.differences(shifts).axes[0].get_xticklabels()]
+    assert columns == [f"{marker}: {dose}" for marker in ("pS6", "CD3") for dose in doses[1:]]
+    assert len(plot.medians(cells, "label", "pS6", tests=shifts, **shown).axes[0].texts) == 3
+
+
 def test_densities_share_their_axes_and_ignore_depth(cells):
     few = cells.head(3000)
     days = [few.with_columns(day=pl.lit(day)) for day in ("day10", "day10", "day2")]

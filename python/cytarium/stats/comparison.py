@@ -154,7 +154,9 @@ def _analysis(design: Design, samples: pl.DataFrame) -> Analysis:
 
 def _describing(data: Frame, design: Design) -> list[str]:
     """Return the design's columns. Where files are the samples, a column `sample` can be one."""
-    named = "sample" in distinct(design.group, design.unit) and "sample" in schema_of(data)
+    named = "sample" in distinct(
+        design.group, design.pair, design.block, design.unit
+    ) and "sample" in schema_of(data)
     return design.columns + ["sample"] * named
 
 

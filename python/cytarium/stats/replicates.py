@@ -31,7 +31,7 @@ def require_independent(samples: pl.DataFrame, design: Design) -> None:
     ignored = individual_columns(samples.columns[1:], design)
     alike = {name: [name, design.group] for name in ignored}
     if design.pair is not None and design.unit is None:
-        alike[design.pair] = design.columns
+        alike[design.pair] = distinct(design.pair, design.columns)
     for name, columns in alike.items():
         known = samples.filter(samples.get_column(name).is_not_null())
         _, same = distinct_rows(known, columns)
