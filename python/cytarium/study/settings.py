@@ -139,7 +139,10 @@ class Comparison(Design):
 
     def checked(self, samples: pl.DataFrame) -> Self:
         """Raise and warn as `compare` would for `samples`; return this with the levels as text."""
-        return check_design(self, samples)
+        design = check_design(self, samples)
+        if len(design.levels or ()) > 2:
+            raise ValueError(f"`levels` must name two values of {self.group!r} in a run.")
+        return design
 
 
 def left_out(cohort: Cohort, samples: pl.DataFrame) -> Iterator[str]:
