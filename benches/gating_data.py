@@ -1,6 +1,7 @@
 """The labelled sets that gating is scored on, variations of them, and the scores."""
 
 import warnings
+from functools import cache
 
 import numpy as np
 import polars as pl
@@ -11,17 +12,36 @@ import cytarium as cy
 warnings.simplefilter("ignore", cy.mondrian.TableWarning)
 
 
+SETS = (
+    "bmmc", "aml", "citeseq_studies", "euroflow_lst", "himc_pbmc", "hipc_tcell", "ot_activation",
+    "spectral_tcell",
+)  # fmt: skip
+
+
+@cache
 def load(name):
     """Return a set's cells, with their `label`, and its marker table."""
     if name == "mouse_flow":
         folder = DATA / name
-        cells = cy.read_fcs(folder / "processed.fcs", compensate=False)
+        cells = cy.read_fcs(folder / "processed.fcs", compensate=False).drop("sample")
         labels = pl.read_csv(folder / "labels.csv", has_header=False).to_series()
         return cells.with_columns(label=labels), _table(folder / "table.csv")
+    if (folder := DATA / "sets" / name).is_dir():
+        return pl.read_parquet(folder / "cells.parquet"), _table(folder / "table.csv")
     cells, markers = labelled(name)
     if name == "samusik":
         return cells, table_from_medians(cells, markers)
     return cells, _table(DATA / f"{name}_table.csv")
+
+
+def design(name):
+    """Return what a user would say of a set: that it has samples, and which are controls."""
+    options = {"by": "sample"} if "sample" in load(name)[0].columns else {}
+    if name == "ot_activation":
+        files = pl.read_csv(DATA / "activation" / "samples.csv").filter(dose=0)["file"]
+        unstimulated = pl.col("sample").is_in(files.str.strip_suffix(".fcs").to_list())
+        options["controls"] = {"CD69": unstimulated}
+    return options
 
 
 def _table(path):
@@ -71,24 +91,20 @@ def drifted_cohort(cells, markers, seed, drift=1.0, sizes=None):
 
 
 def scores(result, table):
-    """Score the cells of the table's types. An unassigned one counts as wrong."""
-    scored = result.filter(pl.col("label").is_in(table["type"].to_list()))
-    truth, guess = scored["label"], scored["cell_type"].fill_null("")
-    right = (truth == guess).to_numpy()
-    f1 = [
-        2
-        * right[(truth == name).to_numpy()].sum()
-        / ((truth == name).sum() + (guess == name).sum())
-        for name in truth.unique()
-    ]
-    found = {"accuracy": right.mean(), "macro-F1": np.mean(f1)}
-    if "cell_type_probability" in scored.columns:
-        chance = scored["cell_type_probability"]
-        tenth = np.minimum(10 * chance.to_numpy(), 9).astype(int)
-        gaps = np.bincount(tenth, right - chance.to_numpy())
-        ranks, count = chance.rank().to_numpy()[right].sum(), right.sum()
-        found["ECE"] = np.abs(gaps).sum() / len(right)
-        found["AUROC"] = (ranks - count * (count + 1) / 2) / max(count * (len(right) - count), 1)
+    """Score a result. Accuracy is on the cells of the table's types, and macro-F1 over all cells.
+
+    An unassigned cell counts as wrong. Overconfidence is the mean probability less the accuracy,
+    among the named cells of the table's types.
+    """
+    result = result.with_columns(right=pl.col("cell_type").eq_missing(pl.col("label")))
+    listed = result.filter(pl.col("label").is_in(table["type"].to_list()))
+    given = dict(result["cell_type"].value_counts().rows())
+    each = listed.group_by("label").agg(pl.col("right").sum(), pl.len()).rows()
+    f1 = [2 * right / (count + given.get(name, 0)) for name, right, count in each]
+    found = {"accuracy": listed["right"].mean(), "macro-F1": np.mean(f1)}
+    if "cell_type_probability" in listed.columns:
+        named = listed.drop_nulls("cell_type")
+        found["overconfidence"] = named["cell_type_probability"].mean() - named["right"].mean()
     return {name: float(value) for name, value in found.items()}
 
 

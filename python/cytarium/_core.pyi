@@ -5,7 +5,7 @@
 
 from collections.abc import Callable, Sequence
 from os import PathLike
-from typing import Any, Final, Self, TypeAlias, final
+from typing import Final, Self, TypeAlias, final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -194,4 +194,91 @@ def unstage(words: _U32, rows: Sequence[_U32]) -> None: ...
 
 # mondrian.rs
 
-mondrian: Any
+@final
+class CutPrior:
+    def __new__(
+        cls, *, bins: int, phi: tuple[float, float], bounds: Sequence[tuple[int, int]]
+    ) -> Self: ...
+
+@final
+class DrawnTrees:
+    @property
+    def nodes(self) -> NDArray[np.int32]: ...
+    @property
+    def cuts(self) -> NDArray[np.uint8]: ...
+
+def draw_trees(
+    signs: NDArray[np.int8],
+    *,
+    sides: NDArray[np.int8] | None,
+    lengths: Sequence[float],
+    lifetime: float,
+    gamma: tuple[float, float, float],
+    per_blank: float,
+    prior: CutPrior,
+    trees: int,
+    seed: int,
+) -> DrawnTrees: ...
+
+@final
+class Draws:
+    @property
+    def cuts(self) -> NDArray[np.uint8]: ...
+    @property
+    def scores(self) -> _F64: ...
+
+def draw_cuts(
+    nodes: NDArray[np.int32],
+    cuts: NDArray[np.uint8],
+    *,
+    prior: CutPrior,
+    bins: NDArray[np.uint8],
+    sweeps: int,
+    seed: int,
+    advance: _Advance | None = None,
+) -> Draws: ...
+
+@final
+class Tolerance:
+    def __new__(cls, *, contradictions: _F32, steepness: float, distrust: float) -> Self: ...
+
+@final
+class Votes:
+    def __new__(
+        cls, *, nodes: NDArray[np.int32], markers: int, sharing: _F32, anchor: float, slack: float
+    ) -> Self: ...
+
+@final
+class Tally:
+    @property
+    def moments(self) -> _F64: ...
+    @property
+    def histograms(self) -> _U32: ...
+
+@final
+class Classifier:
+    def __new__(
+        cls,
+        *,
+        bins: int,
+        types: int,
+        labels: Sequence[int],
+        means: _F32,
+        whitening: _F32,
+        entries: Sequence[Sequence[int]],
+        ramps: _F32,
+        power: float,
+        strictness: float,
+        tolerance: Tolerance | None,
+        votes: Votes | None,
+        origins: _F32,
+        scales: _F32,
+        offsets: _F32,
+        limits: _F32,
+        cuts: NDArray[np.uint8],
+    ) -> Self: ...
+    def probabilities(self, sample: int, cells: Sequence[_F32], out: _F32) -> None: ...
+    def predict(
+        self, sample: int, cells: Sequence[_F32], labels: NDArray[np.uint16], chances: _F32
+    ) -> None: ...
+    def tally(self, cells: Sequence[_F32], ends: Sequence[int]) -> Tally: ...

@@ -10,6 +10,7 @@ from gating_cases import accuracy, blobs, table
 import cytarium as cy
 
 CENTRES = [(3, 0, 3), (3, 0, 0), (0, 3, 0), (0, 0, 3)]
+SAMPLE = pl.col("sample")
 ROWS = table(a=(1, -1, 1), b=(1, -1, -1), c=(-1, 1, 0), d=(-1, -1, 1))
 
 
@@ -69,7 +70,9 @@ def test_a_new_sample_is_adapted_and_the_cohort_stays(cohort):
     assert adapted.predict(cells).equals(gates.predict(cells))
     assert gates.predict(new).equals(adapted.predict(new)) and accuracy(gates.predict(new)) > 0.99
     renamed = new.with_columns(sample=pl.lit("s0"))
-    assert accuracy(gates.adapt(renamed, again=True).predict(renamed)) > 0.99
+    assert accuracy(gates.predict(renamed)) > 0.99
+    assert gates.predict(renamed).equals(gates.adapt(renamed, again=True).predict(renamed))
+    assert gates.adapt(cells.filter(blob=3)) is gates and gates.adapt(cells.lazy()) is gates
     with pytest.raises(ValueError, match=r"no sample 'new'.*adapt"):
         new.select(gates.expr())
     with pytest.raises(ValueError, match="needs the column 'sample'"):
@@ -91,6 +94,24 @@ def test_a_pin_holds_in_every_sample(cohort):
     gates = cy.Mondrian.fit(cells, ROWS, by="sample", chains=5, cuts={"B": 1.5})
     assert set(gates.sample_cuts.filter(marker="B")["position"]) <= {1.5}
     assert gates.predict(cells).filter(cell_type="c")["B"].min() >= 1.5
+
+
+def test_a_pin_for_one_sample_leaves_the_others(cohort):
+    cells, free = cohort
+    pin = free.sample_cuts.filter(sample="s1", marker="A")["position"].mean() + 1.2
+    gates = cy.Mondrian.fit(cells, ROWS, by="sample", chains=10, cuts={"A": {"s1": pin}})
+    assert set(gates.sample_cuts.filter(sample="s1", marker="A")["position"]) == {pin}
+    own, others = (gates.predict(cells.filter(f)) for f in (SAMPLE == "s1", SAMPLE != "s1"))
+    named = own.drop_nulls("cell_type")
+    assert (named["cell_type"].is_in(["a", "b"]) == (named["A"] >= pin)).all()
+    assert accuracy(others) > 0.99
+
+
+def test_the_pooled_model_gives_every_sample_the_cohorts_cuts(cohort):
+    cells, gates = cohort
+    pooled = gates.pooled()
+    assert pooled.by is None and pooled.cuts.equals(gates.cuts)
+    assert 0.7 < accuracy(pooled.predict(cells.drop("sample"))) < accuracy(gates.predict(cells))
 
 
 @pytest.mark.parametrize("spread", [0.45, 0.7])

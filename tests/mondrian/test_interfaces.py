@@ -49,10 +49,10 @@ def test_saved_and_pickled_models_are_the_same(lineages, tmp_path):
             assert copy.cuts.equals(gates.cuts) and copy.table.equals(gates.table)
 
 
-def test_a_model_whose_trees_are_damaged_is_refused(lineages):
+def test_a_model_whose_gates_are_damaged_is_refused(lineages):
     state = lineages[2]._state()
-    state["gates"]["forest"]["nodes"][0, 0] = 99
-    with pytest.raises(ValueError, match="unknown marker"):
+    state["gates"]["entries"][0, 0] = 99
+    with pytest.raises(ValueError, match="differ in size"):
         cy.Mondrian._from_state(state)
 
 
@@ -144,6 +144,9 @@ def test_clusters_are_named_after_their_cells():
         ({"cuts": {"Z": 1}}, "'Z'"),
         ({"cuts": {"A": (3, 1)}}, "lowest value first"),
         ({"cuts": {"A": float("nan")}}, "finite"),
+        ({"cuts": {"A": {"s1": 2.0}}}, "give `by`"),
+        ({"controls": {"A": pl.col("dose") == 0}}, "cannot be applied.*dose"),
+        ({"controls": {"A": pl.col("blob") == 9}}, "has 0 cells"),
         ({"cuts": [2.0]}, "must map markers"),
     ],
 )
@@ -165,8 +168,9 @@ def test_bad_data_is_named(lineages):
             call(np.zeros((5, 2)))
     with pytest.raises(ValueError, match="no cells"):
         cy.Mondrian.fit(cells.clear(), table(a=(1,)))
-    with pytest.raises(ValueError, match="another scale"):
-        gates.predict(cells.with_columns(pl.col("A", "B", "C").sinh() * 150))
+    for model in (gates, gates.tree()):
+        with pytest.raises(ValueError, match="another scale"):
+            model.predict(cells.with_columns(pl.col("A", "B", "C").sinh() * 150))
     with pytest.raises(ValueError, match='by="sample"'):
         gates.tree("donor1")
 

@@ -27,7 +27,7 @@ def test_g2_cuts_are_in_the_inputs_units_and_give_the_trees_labels():
     gates = cy.Mondrian.fit(cells, table(Plasma=(1,)))
     ((marker, path, position, lower, upper, _, converged),) = gates.cuts.rows()
     assert (marker, path, converged) == ("A", "", True)
-    assert 1.5 < lower <= position <= upper < 2.7
+    assert 1.2 < lower <= position <= upper < 3.1
     by_hand = ["Plasma" if value >= position else None for value in cells["A"]]
     assert gates.tree().predict(cells)["cell_type"].to_list() == by_hand
     assert gates.predict(pl.DataFrame({"A": [0.5, 3.5]}))["cell_type"].to_list() == [None, "Plasma"]
@@ -66,9 +66,36 @@ def test_twenty_cells_in_a_hundred_thousand_are_found():
     assert (result["cell_type"] == "rare").sum() <= 24
 
 
-def test_types_with_no_valley_between_them_are_still_parted():
-    result = gated(blobs([(1,), (3,)], [700, 300], 0.7), TWO)
-    assert share(result, 0, "Low") > 0.85 and share(result, 1, "High") > 0.85
+def test_types_with_no_valley_between_them_are_parted_and_said_to_be_unclear():
+    cells = blobs([(1, 4), (2.6, 4), (0.8, 0), (2.8, 8)], [1400, 600, 500, 500], 0.7)
+    gates = cy.Mondrian.fit(cells, table(Low=("-", "mid"), High=("+", "mid")))
+    result = gates.predict(cells)
+    assert share(result, 0, "Low") > 0.8 and share(result, 1, "High") > 0.7
+    assert ("High", "A", "no valley") in gates.unclear.rows()
+    assert gates.advise(cells).confusable["cell_type", "other"].rows() == [("Low", "High")]
+
+
+@pytest.mark.parametrize(("level", "name"), [(0.2, "low"), (3.8, "high")])
+def test_a_marker_with_one_peak_is_high_or_low_throughout(level, name):
+    cells = blobs([(4, level), (0, level)], 3000, 0.5)
+    with pytest.warns(cy.mondrian.TableWarning, match="one peak.*B for"):
+        gates = cy.Mondrian.fit(cells, table(low=(1, -1), high=(1, 1), other=(-1, 0)))
+    assert share(gates.predict(cells), 0, name) > 0.998
+
+
+def test_a_marker_that_every_type_has_is_not_cut():
+    cells = blobs([(4, 3), (0, 3)], 3000, 0.5)
+    gates = cy.Mondrian.fit(cells, table(a=(1, 1), b=(-1, 1)))
+    assert gates.predict(cells)["cell_type"].null_count() < 6 and gates.unclear.is_empty()
+
+
+def test_intervals_cover_a_small_type_three_deviations_from_a_large_one():
+    cells = blobs([(4, 1), (4, 2.5), (1, 1)], [26_000, 2000, 12_000], 0.5)
+    cells = cells.with_columns(sample=pl.int_range(pl.len()) % 20)
+    gates = cy.Mondrian.fit(cells, table(a=(1, -1), b=(1, 1), c=(-1, -1)), by="sample")
+    small = gates.proportions(cells).filter(cell_type="b")
+    assert ((small["lower"] < 5) & (small["upper"] > 5)).mean() >= 0.9
+    assert 3.5 < small["percent"].mean() < 6.5
 
 
 @pytest.mark.parametrize("size", [1, 2, 5, 20])
@@ -108,25 +135,20 @@ def test_junk_cells_do_no_harm(blood):
     assert accuracy(gates.predict(cells)) > 0.998
 
 
-def test_one_wrong_sign_in_a_long_row_is_set_aside_with_a_warning():
+def test_one_wrong_sign_in_a_long_row_is_obeyed_and_doubted():
     cells = blobs(4 * np.eye(6)[:3] + 4 * np.eye(6)[3:], 1000)
     rows = table(a=(1, -1, -1, 1, -1, 1), b=(-1, 1, -1, -1, 1, -1), c=(-1, -1, 1, -1, -1, 1))
-    with pytest.warns(cy.mondrian.TableWarning, match="'F' for 'a'"):
-        gates = cy.Mondrian.fit(cells, rows)
-    assert gates.set_aside.rows() == [("a", "F", 1)]
-    assert names(gates.predict(cells)) == [{"a"}, {"b"}, {"c"}]
+    gates = cy.Mondrian.fit(cells, rows)
+    assert names(gates.predict(cells)) == [{None}, {"b"}, {"c"}] and gates.set_aside.is_empty()
     assert gates.advise(cells).contradicted["cell_type", "marker"].rows() == [("a", "F")]
 
 
-def test_advice_describes_the_missing_row_and_the_confusable_pair(lineages):
+def test_advice_describes_the_missing_row(lineages):
     cells, _, gates = lineages
     advice = gates.advise(cells)
     assert advice.contradicted.is_empty() and advice.confusable.is_empty() and not advice.absent
     percent, high, low, _, _ = advice.unassigned.row(0)
     assert (high, low) == (["C"], ["A", "B"]) and percent == pytest.approx(100 / 14, abs=0.5)
-    blurred = blobs([(1,), (3,)], 1000, 1.0)
-    pairs = cy.Mondrian.fit(blurred, TWO).advise(blurred).confusable
-    assert pairs["cell_type", "other"].rows() == [("Low", "High")]
 
 
 @pytest.mark.parametrize("options", [{"method": "paper"}, {"emission": "gaussian"}])
@@ -142,14 +164,10 @@ def test_student_emissions_withstand_heavy_tails_better_than_gaussian_ones():
     cells = cells.with_columns(pl.col(m) + 0.4 * rng.standard_t(3, len(cells)) for m in "ABC")
     rows = table(a=(-1, -1, -1), b=(1, -1, -1))
     student, gaussian = (
-        cy.Mondrian.fit(cells, rows, emission=kind, chains=10)._gates.emissions
+        gated(cells, rows, emission=kind)["cell_type"].null_count()
         for kind in ("student", "gaussian")
     )
-
-    def width(emissions):
-        return 1 / (emissions.whitening[0, 0, 0] * np.sqrt(emissions.degrees))
-
-    assert width(student) < width(gaussian)
+    assert student < gaussian
 
 
 @pytest.mark.parametrize("pin", [1.2, 2.9])

@@ -31,22 +31,22 @@ def read(tmp_path, text, name="table.csv"):
 def test_spellings_give_one_table(tmp_path, text):
     got = read(tmp_path, text)
     assert (got.types, got.markers) == (("T", "B"), ("CD3", "HLA-DR", "CD19"))
-    assert got.signs.tolist() == [[1, 0, -1], [-1, 1, 1]]
+    assert got.frame().drop("cell_type").rows() == [(1, 0, -1), (-1, 1, 1)]
 
 
 def test_workbooks_frames_and_a_models_own_table_read_alike(tmp_path):
     frame = pl.DataFrame({"type": ["T", "B"], "CD3": [1.0, -1.0], "CD19": [None, 1.0]})
     frame.write_excel(tmp_path / "table.xlsx")
     for source in (frame, tmp_path / "table.xlsx", read_marker_table(frame, COLUMNS).frame()):
-        assert read_marker_table(source, COLUMNS).signs.tolist() == [[1, 0], [-1, 1]]
+        assert read_marker_table(source, COLUMNS).frame().rows() == [("T", 1, 0), ("B", -1, 1)]
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("t,CD3,CD19\nT,1,0\nB,,1", r"both blanks \('CD3' for 'B'\) and zeros.*Scyan"),
-        ("t,CD3,CD19\nT,1,0.5\nB,-1,1", "'CD19' for 'T' is 0.5.*Scyan"),
-        ("t,CD3,CD19\nT,1,dim\nB,-1,1", "row 2.*'CD19' for 'T' is 'dim'"),
+        ("t,CD3,CD19\nT,1,0\nB,,1\nC,0,-1", r"both zeros and blanks.*'CD3' for 'B'.*Scyan"),
+        ("t,CD3,CD19\nT,1,11\nB,-1,1", "'CD19' for 'T' is '11'"),
+        ("t,CD3,CD19\nT,1,some\nB,-1,1", "row 2.*'CD19' for 'T' is 'some'"),
         ("t,CD3,CD91\nT,1,-1\nB,-1,1", "no 'CD91'.*closest.*'CD19'"),
         ("t,CD3,CD19\nT,1,-1\nU,1,-1\nB,-1,1", "cannot be told apart: 'T', 'U'"),
         ("t,CD3,CD19\nT,1,-1\nOther,0,0", "'Other' has no sign"),

@@ -114,6 +114,13 @@ class Scale:
         raw = bool(np.median(high) > _RAW and small < _BULK / 2)
         return cls(low, high, raw, Shape.of(columns) if len(rows) >= _SHAPE_CELLS else None)
 
+    def among(self, markers: list[int]) -> "Scale":
+        """Return the scale of these markers alone."""
+        shape = self.shape and Shape(
+            self.shape.quantiles[markers], self.shape.correlations[np.ix_(markers, markers)]
+        )
+        return Scale(self.low[markers], self.high[markers], self.raw, shape)
+
     def state(self) -> State:
         shape = self.shape and dict(vars(self.shape))
         return {"low": self.low, "high": self.high, "raw": self.raw, "shape": shape}

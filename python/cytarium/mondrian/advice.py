@@ -1,22 +1,21 @@
 """What the data say about the table."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from cytarium._base.cells import Floats
-from cytarium.mondrian.flips import contradicted
-from cytarium.mondrian.gates import Gates
-from cytarium.mondrian.grid import Doubles
-from cytarium.mondrian.levels import CLEAR, Levels, Ramps
-from cytarium.mondrian.populations import Populations, smoothers
-from cytarium.mondrian.table import MarkerTable, nesting
+from cytarium._base.lineage import members
+from cytarium.mondrian.boxes import Boxes
+from cytarium.mondrian.grid import Doubles, Grid, Indices, Mask, smoothers
+from cytarium.mondrian.populations import Populations
+from cytarium.mondrian.priors import PRIORS, RANGE
+from cytarium.mondrian.table import MarkerTable
 
-# Two types are listed from this overlap on.
-_CONFUSED = 0.15
+# Two types are listed from this overlap on, and an entry from this score on.
+_CONFUSED, _TELLING = 0.15, 1.5
 
 
 @dataclass(frozen=True)
@@ -25,8 +24,8 @@ class Advice:
 
     contradicted: pl.DataFrame
     """Entries of the table: `cell_type`, `marker`, `sign`, and the percent of all cells that fit
-    the row `as_written` and `if_flipped`. `score` is the log2 of their ratio, less what other
-    rows would lose."""
+    the row `as_written` and `if_flipped`. Cells that have another type do not count for the flip.
+    `score` is the log2 of their ratio."""
     confusable: pl.DataFrame
     """Pairs `cell_type`, `other`. `overlap` runs from 0, if no cell is in doubt between them, to 1.
     `nested` says that the first row covers the second, which only adds signs to it."""
@@ -37,31 +36,57 @@ class Advice:
     """The types that get no cells."""
 
 
-def advise(table: MarkerTable, gates: Gates, values: Floats, shares: Floats) -> Advice:
-    """Judge the table by a sample of cells, with their probabilities of each type and of none."""
-    bins, smoothing = gates.grid.binned(values), smoothers(values, gates.grid)
-    populations = Populations.find(bins, smoothing)
-    ramps = Levels.of(populations, table.signs, gates.grid).strict
-    labels = shares.argmax(axis=0)
-    strays = bins[labels == len(table.types)]
-    counts = np.bincount(labels, minlength=len(shares))
+def advise(
+    table: MarkerTable, boxes: Boxes, places: Floats, centres: Doubles, shares: Floats
+) -> Advice:
+    """Judge the table by aligned cells, the markers' usual cuts, and the cells' probabilities."""
+    labels, none = shares.argmax(axis=0), len(table.types)
+    counts = np.bincount(labels, minlength=none)
     return Advice(
-        contradicted(table, bins, labels, populations, ramps),
-        _confusable(table, gates, values),
-        _unassigned(table, Populations.find(strays, smoothing), ramps, len(bins)),
-        [name for name, count in zip(table.types, counts, strict=False) if not count],
+        _contradicted(table, boxes, places[boxes.markers] >= centres[:, None], labels),
+        _confusable(table, shares[:-1]),
+        _unassigned(table, boxes, places[:, labels == none], centres, len(labels)),
+        [
+            name
+            for name, count in zip(
+                table.types, members(table.types, table.lineage()) @ counts[:none], strict=True
+            )
+            if not count
+        ],
     )
 
 
-def _confusable(table: MarkerTable, gates: Gates, values: Floats) -> pl.DataFrame:
-    # Trees can agree on a cut through the middle of a cloud, so the densities judge alone.
-    if gates.emissions is not None:
-        gates = replace(gates, emissions=replace(gates.emissions, anchor=0.0, temper=1.0))
-    shares = gates.type_probabilities(list(values.T))[:-1]
+def _contradicted(table: MarkerTable, boxes: Boxes, above: Mask, labels: Indices) -> pl.DataFrame:
+    least, percent, none = max(3, len(labels) / 5000), 100 / len(labels), len(table.types)
+    doubted = []
+    for walls, label in zip(boxes.walls, boxes.labels, strict=True):
+        own = np.flatnonzero(walls)
+        broken = above[own] != (walls[own, None] > 0)
+        misses = broken.sum(axis=0)
+        written, near = (misses == 0).sum(), (misses == 1) & np.isin(labels, [label, none])
+        for boundary, cells in zip(own, broken & near, strict=True):
+            # Debris is low in everything, and no reason to doubt a row that has cells.
+            debris = written > least and walls[boundary] > 0 and (walls > 0).sum() == 1
+            if cells.sum() > written and not debris and table.types[label] not in table.parents:
+                names = table.types[label], table.markers[boxes.markers[boundary]]
+                doubted.append((cells, written, (*names, int(walls[boundary]))))
+    # Each cell casts doubt on one entry at most, the most telling first.
+    found, left = [], np.ones(len(labels), bool)
+    for cells, written, entry in sorted(doubted, key=lambda d: (d[1] + least) / d[0].sum()):
+        flipped = (cells & left).sum()
+        if (score := np.log2((flipped + least) / (written + least))) > _TELLING:
+            found.append((*entry, percent * written, percent * flipped, score))
+            left &= ~cells
+    schema: dict[str, Any] = {"cell_type": pl.String, "marker": pl.String, "sign": pl.Int8}
+    schema |= dict.fromkeys(["as_written", "if_flipped", "score"], pl.Float64)
+    return pl.DataFrame(found, schema, orient="row").sort("score", descending=True)
+
+
+def _confusable(table: MarkerTable, shares: Floats) -> pl.DataFrame:
     joint = (shares @ shares.T).astype(np.float64)
     sizes = np.maximum(shares.sum(axis=1, dtype=np.float64), 1)
     overlap = np.minimum(2 * joint / np.minimum.outer(sizes, sizes), 1)
-    covers = nesting(table.signs)
+    covers = table.nesting()
     first, second = np.nonzero(covers | np.triu((overlap > _CONFUSED) & ~covers.T, 1))
     names = pl.Series(table.types)
     return pl.DataFrame(
@@ -74,31 +99,28 @@ def _confusable(table: MarkerTable, gates: Gates, values: Floats) -> pl.DataFram
     ).sort("overlap", descending=True, maintain_order=True)
 
 
-def _unassigned(table: MarkerTable, groups: Populations, ramps: Ramps, cells: int) -> pl.DataFrame:
-    def named(chosen: NDArray[np.bool_]) -> list[str]:
-        return [table.markers[marker] for marker in np.flatnonzero(chosen)]
+def _unassigned(
+    table: MarkerTable, boxes: Boxes, places: Floats, centres: Doubles, cells: int
+) -> pl.DataFrame:
+    def named(chosen: Mask) -> list[str]:
+        return [table.markers[marker] for marker in np.unique(boxes.markers[chosen])]
 
-    found: dict[tuple[bytes, ...], list[Any]] = {}
-    for size, median in zip(groups.sizes, groups.quantiles(0.5), strict=True):
-        if size < max(5, cells / 2000):
-            continue
-        high, low = ramps.against(median[None])[:, 0] > CLEAR / 2
-        entries: Doubles = ramps.entries(median, table.signs).astype(np.float64)
-        nearest = int(entries.sum(axis=1).argmin())
-        row = [
-            0,
-            named(high),
-            named(low),
-            table.types[nearest],
-            named(entries[nearest] > CLEAR / 2),
-        ]
-        found.setdefault((high.tobytes(), low.tobytes()), row)[0] += 100 * size / cells
+    found: dict[bytes, list[Any]] = {}
+    if places.size:
+        unit = Grid(np.zeros(len(places)), np.ones(len(places)))
+        groups = Populations.find(
+            places, smoothers(places, unit, PRIORS.floor * RANGE), -unit.scale
+        )
+        for size, median in zip(groups.sizes, groups.medians, strict=True):
+            above = median[boxes.markers] >= centres
+            broken = boxes.walls * np.where(above, 1, -1) < 0
+            box = broken.sum(axis=1).argmin()
+            high, low = named(above & boxes.lowest), named(~above & boxes.lowest)
+            row = [0, high, low, table.types[boxes.labels[box]], named(broken[box])]
+            if size >= max(5, cells / 2000):
+                found.setdefault(above.tobytes(), row)[0] += 100 * size / cells
     names = pl.List(pl.String)
-    schema: dict[str, Any] = {
-        "percent": pl.Float64,
-        "high": names,
-        "low": names,
-        "nearest": pl.String,
-    }
-    frame = pl.DataFrame(list(found.values()), schema | {"contradicts": names}, orient="row")
+    schema: dict[str, Any] = {"percent": pl.Float64, "high": names, "low": names}
+    schema |= {"nearest": pl.String, "contradicts": names}
+    frame = pl.DataFrame(list(found.values()), schema, orient="row")
     return frame.sort("percent", descending=True, maintain_order=True)

@@ -1,75 +1,116 @@
-"""Trees and their cuts as frames, in the data's units."""
+"""The posterior of a cut, given one mixture and the cells of the cut's branch."""
 
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 
-from cytarium.mondrian.chains import Forest
-from cytarium.mondrian.gates import Gates
-from cytarium.mondrian.grid import Doubles, Grid
-from cytarium.mondrian.summary import MapTree
-from cytarium.mondrian.table import MarkerTable
-from cytarium.mondrian.tree import Tree, path_name
-
-CONVERGED = 1.2
-"""The R-hat under which the chains are taken to agree on a cut."""
-FAR = 4.0
-"""A sample's cut is far from the rest at this many robust standard deviations."""
+from cytarium.mondrian.boxes import Boxes
+from cytarium.mondrian.forest import Branches
+from cytarium.mondrian.grid import PLACES, Doubles, Mask, Signs
+from cytarium.mondrian.priors import MARKER_WEIGHT, MISLABELLED
 
 
-def in_units(edges: np.ndarray, forest: Forest, grid: Grid, limits: Doubles) -> Doubles:
-    """Return where an edge of each node lies. A pinned cut lies exactly at its pin."""
-    markers = forest.nodes[:, 0]
-    return np.asarray(np.clip(grid.value(edges, markers), *limits[markers].T))
+def normalized(logs: Doubles) -> Doubles:
+    """Turn log posteriors over the places (last axis) into probabilities."""
+    odds = np.exp(np.maximum(logs - logs.max(axis=-1, keepdims=True), -50))
+    return np.asarray(odds / odds.sum(axis=-1, keepdims=True))
 
 
-def to_tree(forest: Forest, table: MarkerTable, gates: Gates) -> Tree:
-    """Return the one tree of `forest`, placed on the grid of `gates`."""
-    positions = in_units(forest.cuts, forest, gates.grid, gates.limits)
-    return Tree.of(forest.nodes, positions, table.markers, table.types)
+def expected(chances: Doubles) -> Doubles:
+    return np.asarray((chances * PLACES).sum(axis=-1))
 
 
-def cut_frame(tree: Tree) -> pl.DataFrame:
-    """Return `marker`, `path` and `position` for each cut."""
-    rows = [(cut.marker, path_name(path), cut.position) for path, cut in tree.cuts()]
-    schema = {"marker": pl.String, "path": pl.String, "position": pl.Float64}
-    return pl.DataFrame(rows, schema, orient="row")
+def quantile(counts: Doubles, level: float | Doubles) -> Doubles:
+    """Return the place below which `level` of each histogram (last axis) lies."""
+    totals = counts.cumsum(axis=-1)
+    wanted = np.asarray(level)[..., None] * totals[..., -1:]
+    parts = np.clip((wanted - totals + counts) / np.maximum(counts, 1e-12), 0, 1)
+    return np.asarray(parts.sum(axis=-1) - 0.5)
 
 
-def stacked(key: str, trees: Mapping[Any, Tree]) -> pl.DataFrame:
-    """Return the cuts of several trees, after a column `key` that says which each belongs to."""
-    frames = ((name, cut_frame(tree)) for name, tree in trees.items())
-    return pl.concat(
-        f.insert_column(0, pl.repeat(name, len(f), eager=True).alias(key)) for name, f in frames
-    )
+@dataclass(frozen=True)
+class CutModel:
+    """All that one mixture says about where cuts belong. Lengths are in bins."""
+
+    boxes: Boxes
+    sides: Signs
+    """Components by boundaries: the side that each lies on, or 0 if it is near the middle."""
+    heights: Doubles
+    """Markers by components by bins: each component's smoothed histogram."""
+    means: Doubles
+    """Boxes by boundaries."""
+    says: Doubles
+    """How much each box counts for the level below (first axis), and above, each boundary."""
+    levels: Doubles
+    """The whole marker's level below, and above, each boundary."""
+    least: Doubles
+    """How far the level below, and above, each boundary keeps from the other, if it is unseen."""
+    lean: Doubles
+    """How far this mixture moves the prior of each boundary's cuts."""
+    spread: Doubles
+    """The standard deviation of that prior."""
+    evidence: Doubles
+    """Boundaries by places: the log likelihood from the agreement between markers."""
+    valley: float
+    labelled: Doubles | None
+    """Markers by boxes by bins: the histograms of labelled cells."""
+    controls: dict[int, Doubles]
+    """For a marker, each component's histogram of the control cells."""
+    tail: float
+    """The part of a control's cells that lies above the cut."""
+
+    def members(self, branches: Branches) -> Mask:
+        """Return which components lie in each branch."""
+        paths, sides = branches.paths.astype(np.float32), self.sides.T.astype(np.float32)
+        members = paths @ sides == np.abs(paths) @ np.abs(sides)
+        members[:, : len(self.means)] |= branches.boxes
+        return np.asarray(members)
+
+    def histograms(self, branches: Branches, members: Mask) -> Doubles:
+        """Return the smoothed histogram of each branch's cells, on the marker of its cut."""
+        markers, out = (
+            self.boxes.markers[branches.boundaries],
+            np.empty((len(members), len(PLACES))),
+        )
+        for marker, heights in enumerate(self.heights):
+            out[markers == marker] = members[markers == marker] @ heights
+        return out
+
+    def posterior(self, branches: Branches) -> Doubles:
+        """Return the probability of each place, for each cut."""
+        at, members = branches.boundaries, self.members(branches)
+        inside = members[:, : len(self.means)]
+        says = self.says.swapaxes(1, 2)[:, at] * inside
+        sums = (says * self.means.T[at]).sum(axis=2) + MARKER_WEIGHT * self.levels[:, at]
+        low, high = apart(sums / (says.sum(axis=2) + MARKER_WEIGHT), self.least[:, at])
+        centres, heights = (low + high) / 2 + self.lean[at], self.histograms(branches, members)
+        logs = self.evidence[at] - 0.5 * ((PLACES - centres[:, None]) / self.spread[at, None]) ** 2
+        logs -= heights * (self.valley / (heights.max(axis=1, keepdims=True) + 5))
+        logs -= self.valley / 2 * _explained(heights)
+        if self.labelled is not None:
+            signs = self.boxes.signs.T[at] * inside
+            net = np.einsum("nk,nkb->nb", signs, self.labelled[self.boxes.markers[at]])
+            logs -= MISLABELLED * (net.cumsum(axis=1) - net / 2)
+        for marker, counts in self.controls.items():
+            boundary = np.searchsorted(self.boxes.markers, marker)
+            # A branch with few control cells borrows the shape of them all.
+            own = members[at == boundary] @ counts + 50 * counts.sum(axis=0) / max(counts.sum(), 1)
+            logs[at == boundary] = -2 * (PLACES - quantile(own, 1 - self.tail)[:, None]) ** 2
+        return normalized(logs)
 
 
-def map_cuts(tree: MapTree, table: MarkerTable, gates: Gates) -> pl.DataFrame:
-    """Return the MAP tree's cuts, with their intervals and convergence."""
-    is_cut = tree.forest.nodes[:, 0] >= 0
-    lower, upper = (
-        in_units(ends, tree.forest, gates.grid, gates.limits) for ends in tree.intervals.T
-    )
-    rhat = tree.rhat[is_cut]
-    return cut_frame(to_tree(tree.forest, table, gates)).with_columns(
-        lower=lower[is_cut], upper=upper[is_cut], rhat=rhat, converged=rhat < CONVERGED
-    )
+def _explained(heights: Doubles) -> Doubles:
+    """Return the part of the cells beyond each place that the main peak's other flank mirrors."""
+    top = heights.argmax(axis=1)[:, None]
+    opposite = 2 * top - PLACES
+    mirrored = np.take_along_axis(heights, opposite % len(PLACES), axis=1)
+    mirrored = np.minimum(mirrored * (opposite == opposite % len(PLACES)), heights)
+    sums = np.array([mirrored, heights]).cumsum(axis=2)
+    beyond = np.where(top > PLACES, sums, sums[..., -1:] - sums)
+    return np.asarray(beyond[0] / (beyond[1] + 10))
 
 
-def sample_cuts(trees: Mapping[str, Tree], table: MarkerTable, grid: Grid) -> pl.DataFrame:
-    """Return each sample's cuts, and how far each lies from the other samples'."""
-    frame = stacked("sample", trees)
-    # Samples that agree to within a few bins are all close, however well they agree.
-    bins = pl.col("marker").replace_strict(table.markers, 1 / grid.scale, return_dtype=pl.Float64)
-    offset = pl.col("position") - pl.col("position").median().over("path")
-    usual = pl.max_horizontal(1.4826 * pl.col("deviation").abs().median().over("path"), 3 * bins)
-    return frame.with_columns(deviation=offset).with_columns(deviation=pl.col("deviation") / usual)
-
-
-def outliers(cuts: pl.DataFrame) -> pl.DataFrame:
-    """Return the samples with a cut far from the rest, each with its farthest one."""
-    distance = pl.col("deviation").abs()
-    far = cuts.filter(distance > FAR).sort(distance, descending=True, maintain_order=True)
-    return far.group_by("sample", maintain_order=True).agg(pl.all().first(), far_cuts=pl.len())
+def apart(levels: Doubles, least: Doubles) -> Doubles:
+    """Move an unseen level (low, then high) away, to at least `least` from the other."""
+    low, high = levels
+    return np.array([np.minimum(low, high - least[0]), np.maximum(high, low + least[1])])

@@ -1,48 +1,178 @@
-"""Drawing the cells that a fit learns from, and finding each sample's rows."""
+"""What a fit is given: drawn cells, the user's labels, controls and limits on cuts."""
 
-from collections.abc import Collection, Iterator, Sequence
-from typing import TypeAlias
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from cytarium._base import sampling
-from cytarium._base.cells import Data, Frame
-from cytarium._base.checks import closest, listing
+from cytarium._base.cells import Cells, Data, Floats, Frame, frames
+from cytarium._base.checks import closest, listing, real
 from cytarium._base.groups import Groups, codes, distinct, levels_of
-from cytarium.mondrian.cohort import MAX_SAMPLES
-from cytarium.mondrian.sample import FIT_CELLS, Sample
+from cytarium._base.names import match_names
+from cytarium.io import condition
+from cytarium.mondrian.grid import Doubles, Indices
+from cytarium.mondrian.identity import MARKERS, SKETCH, UNUSED, Hashes, hashes, merged
+from cytarium.mondrian.priors import FIT_CELLS, LABEL_CELLS, SAMPLE_CELLS
+from cytarium.mondrian.samples import Pool
 from cytarium.mondrian.table import MarkerTable
 
 Rows: TypeAlias = slice | NDArray[np.integer]
+Limit: TypeAlias = float | tuple[float | None, float | None]
+Pins: TypeAlias = Mapping[str, Limit | Mapping[Any, Limit]]
+Controls: TypeAlias = Mapping[str, pl.Expr | str]
 
-# The labelled cells that each type keeps, and the least that a sample gives to a cohort's fit.
-_LABELS, _SAMPLE_CELLS = 1000, 10_000
-
-
-def draw_cells(data: Data, table: MarkerTable, labels: str | None, seed: int) -> Sample:
-    """Draw a bounded number of cells, with the labelled ones among them."""
-    rows = sampling.choose(_count(data), FIT_CELLS, seed)
-    if labels is None:
-        return Sample.unlabelled(sampling.take(data, table.markers, rows))
-    return _draw(data, table, sampling.pick_rows(rows), None, labels, seed)[0]
+MAX_SAMPLES = 5000
+_LEAST_CONTROLS = 50
 
 
-def draw_samples(
-    data: Data, by: str, table: MarkerTable, labels: str | None, seed: int
-) -> dict[str, Sample]:
-    """Draw a bounded number of cells from each group of column `by`."""
-    _count(data)
-    groups = sample_groups(data, by)
-    each = max(FIT_CELLS // len(groups), min(_SAMPLE_CELLS, 50 * FIT_CELLS // len(groups)))
-    picker = sampling.pick_per_group(groups, each, seed)
-    cells, carried = _draw(data, table, picker, by, labels, seed)
-    names, members = groups.keys[by].cast(pl.String), sampling.members(groups.index(carried))
-    return {
-        name: Sample(cells.values[rows], cells.known[rows])
-        for name, rows in zip(names, members, strict=True)
-    }
+@dataclass(frozen=True)
+class Training:
+    types: int
+    by_sample: bool
+    draws: list[Floats]
+    """The cells of each sample (markers by cells), in random order."""
+    limits: Doubles
+    """The cohort's and then each sample's lowest and highest cut on each marker."""
+    controls: dict[int, Pool]
+    """For a marker, the cells that are negative in it."""
+    labelled: tuple[Pool, Indices] | None
+    """Labelled cells, and their types."""
+
+    def among(self, kept: list[int]) -> Self:
+        """Keep these samples."""
+
+        def kept_of(pool: Pool) -> Pool:
+            return Pool(pool.cells[:, np.isin(pool.samples, kept)], pool.sizes[kept])
+
+        known = self.labelled
+        return replace(
+            self,
+            draws=[self.draws[index] for index in kept],
+            limits=self.limits[np.r_[0, np.add(kept, 1)]],
+            controls={marker: kept_of(pool) for marker, pool in self.controls.items()},
+            labelled=known and (kept_of(known[0]), known[1][np.isin(known[0].samples, kept)]),
+        )
+
+
+def draw(data: Data, markers: Sequence[str], by: str | None, seed: int) -> dict[str, Floats]:
+    """Draw a bounded number of each sample's cells, in an order that only their values decide."""
+    if not (total := sampling.count_cells(data)):
+        raise ValueError("The data has no cells.")
+    if by is None:
+        draws = {"": sampling.take_columns(data, markers, sampling.choose(total, FIT_CELLS, seed))}
+    else:
+        groups = sample_groups(data, by)
+        each = max(FIT_CELLS // len(groups), min(SAMPLE_CELLS, 100 * FIT_CELLS // len(groups)))
+        cells, index = sampling.draw_per_group(data, markers, groups, each, seed)
+        parts = (cells[:, rows] for rows in sampling.members(index))
+        draws = dict(zip(groups.keys[by].cast(pl.String), parts, strict=True))
+    return {name: _shuffled(cells, seed) for name, cells in draws.items()}
+
+
+def _shuffled(cells: Floats, seed: int) -> Floats:
+    order = np.argsort(hashes(list(cells)), kind="stable")
+    return np.take(cells, np.random.default_rng(seed).permutation(order), axis=1)
+
+
+def draw_controls(
+    data: Data, controls: Controls | None, markers: Sequence[str], by: str | None,
+    names: Sequence[str], seed: int,
+) -> dict[int, Pool]:  # fmt: skip
+    """Draw the cells that each condition says are negative in its marker."""
+    pools = {}
+    for name, marker in _matched(controls, markers, "controls", '{"CD69": pl.col("dose") == 0}'):
+        assert controls is not None
+        if not isinstance(data, Frame) or not isinstance(given := controls[name], pl.Expr | str):
+            raise ValueError(f"`controls[{name!r}]` must be a condition on the columns of a frame.")
+        try:
+            chosen = data.filter(
+                condition(given, data.collect_schema()) if isinstance(given, str) else given
+            )
+            count = sampling.count_cells(chosen)
+        except pl.exceptions.PolarsError as error:
+            cause = str(error).splitlines()[0]
+            raise ValueError(f"`controls[{name!r}]` cannot be applied: {cause}") from None
+        if count < _LEAST_CONTROLS:
+            raise ValueError(
+                f"The control for {name!r} has {count} cells, and needs {_LEAST_CONTROLS}. "
+                "Check its condition."
+            )
+        draws, none = draw(chosen, markers, by, seed), np.empty((len(markers), 0), np.float32)
+        pools[marker] = Pool.of([draws.get(sample, none) for sample in names], FIT_CELLS // 4)
+    return pools
+
+
+def draw_labelled(
+    data: Data, labels: str, table: MarkerTable, by: str | None, names: Sequence[str], seed: int
+) -> tuple[Pool, Indices]:
+    """Draw some cells of each label; return them by sample, and their rows in the table."""
+    if not isinstance(data, Frame) or not isinstance(labels, str):
+        raise ValueError("`labels` must name a column of a frame, with nulls for unlabelled cells.")
+    groups = Groups(data, [labels])
+    given = groups.keys[labels].cast(pl.String).to_list()
+    if unknown := [name for name in given if name and name not in table.types]:
+        near = closest(unknown[0], table.types)
+        raise ValueError(
+            f"Column {labels!r} has the labels {listing(unknown)}, which are not types in the "
+            f"table{f' (the closest are {listing(near)})' if near else ''}. Add rows for them, "
+            "or make those labels null."
+        )
+    picker = sampling.pick_per_group(groups, LABEL_CELLS, seed)
+    cells, carried = sampling.draw(data, table.markers, distinct(by, labels), picker)
+    # A parent's name does not say which of its subsets a cell is in.
+    rows = [table.types.index(name) if name and name not in table.parents else -1 for name in given]
+    known = np.array(rows)[groups.index(carried)]
+    samples = np.zeros(len(known), np.intp)
+    if by is not None:
+        samples = carried[by].cast(pl.String).replace_strict(names, range(len(names))).to_numpy()
+    order = np.argsort(samples, kind="stable")
+    order = order[known[order] >= 0]
+    return Pool(cells[:, order], np.bincount(samples[order], minlength=len(names))), known[order]
+
+
+def read_limits(cuts: Pins | None, markers: Sequence[str], names: Sequence[str]) -> Doubles:
+    """Return the lowest and highest cut on each marker, for the cohort and then each sample."""
+    limits = np.tile([-np.inf, np.inf], (1 + len(names), len(markers), 1))
+    for name, marker in _matched(cuts, markers, "cuts", '{"CD4": 2.0, "CD8": (1.5, 2.5)}'):
+        assert cuts is not None
+        given = cuts[name]
+        each = given if isinstance(given, Mapping) else {None: given}
+        for sample, limit in sorted(each.items(), key=lambda item: item[0] is not None):
+            if sample is not None and sample_name(sample) not in filter(None, names):
+                raise ValueError(
+                    f"`cuts[{name!r}]` names the sample {sample!r}, but the fit has "
+                    f"{listing(filter(None, names)) or 'none: give `by`'}."
+                )
+            rows = slice(None) if sample is None else 1 + names.index(sample_name(sample))
+            limits[rows, marker] = _limit(f"cuts[{name!r}]", limit)
+    return limits
+
+
+def _limit(argument: str, given: Any) -> list[float]:
+    ends = list(given) if isinstance(given, tuple | list) else [given, given]
+    if len(ends) != 2:
+        raise ValueError(f"`{argument}` must be a value or (lowest, highest), not {given!r}.")
+    pairs = zip(ends, (-np.inf, np.inf), strict=True)
+    ends = [far if end in (None, far) else real(argument, end, -1e30, 1e30) for end, far in pairs]
+    if ends[0] > ends[1]:
+        raise ValueError(f"`{argument}` must have its lowest value first, not {given!r}.")
+    return ends
+
+
+def _matched(given: Any, markers: Sequence[str], argument: str, form: str) -> list[tuple[str, int]]:
+    if given is None:
+        return []
+    if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
+        raise ValueError(f"`{argument}` must map markers, as in {form}, not {given!r}.")
+    try:
+        matched = match_names(given, markers, f"`{argument}`")
+    except ValueError as error:
+        raise ValueError(f"Only a marker with a sign in the table can be cut. {error}") from None
+    return [(name, markers.index(marker)) for name, marker in matched.items()]
 
 
 def sample_groups(data: Data, by: str) -> Groups:
@@ -54,6 +184,21 @@ def sample_groups(data: Data, by: str) -> Groups:
             f"`by` must name at most {MAX_SAMPLES:,} samples."
         )
     return groups
+
+
+def sketches(data: Frame, by: str, markers: Sequence[str]) -> dict[str, Hashes]:
+    """Return a sketch of each sample's cells, by which to know them again."""
+    found: dict[str, Hashes] = {}
+    for piece in frames(data, distinct(markers[:MARKERS], by)):
+        for run, columns in Cells(piece, markers[:MARKERS]).batches():
+            own = hashes(columns)
+            for name, rows in sample_rows(piece.get_column(by)[run]):
+                if name is None:
+                    raise ValueError(f"Column {by!r} has nulls. Give every cell a sample.")
+                found[name] = merged(found.get(name, np.full(SKETCH, UNUSED)), own[rows])
+            if len(found) > MAX_SAMPLES:
+                raise ValueError(f"Column {by!r} must name at most {MAX_SAMPLES:,} samples.")
+    return found
 
 
 def sample_name(sample: object) -> str:
@@ -76,46 +221,3 @@ def sample_rows(column: pl.Series) -> Iterator[tuple[str | None, Rows]]:
         return
     names = levels_of(column)
     yield from zip(names.cast(pl.String), sampling.members(codes(column, names)), strict=True)
-
-
-def _count(data: Data) -> int:
-    if not (total := sampling.count_cells(data)):
-        raise ValueError("The data has no cells.")
-    return total
-
-
-def _draw(
-    data: Data,
-    table: MarkerTable,
-    picker: sampling.Picker,
-    by: str | None,
-    labels: str | None,
-    seed: int,
-) -> tuple[Sample, pl.DataFrame]:
-    """Draw the cells of `picker` and some of each label; return them and their other columns."""
-    pickers = [picker]
-    if labels is not None:
-        if not isinstance(data, Frame) or not isinstance(labels, str):
-            raise ValueError(
-                "`labels` must name a column of a frame, with nulls for unlabelled cells."
-            )
-        groups = Groups(data, [labels])
-        names = groups.keys[labels].cast(pl.String)
-        _require_types([name for name in names if name], table.types, labels)
-        pickers.append(sampling.pick_per_group(groups, _LABELS, seed))
-    columns, carried = sampling.draw(data, table.markers, distinct(by, labels), *pickers)
-    known = np.full(columns.shape[1], -1)
-    if labels is not None:
-        types = np.array([table.types.index(name) if name else -1 for name in names])
-        known = types[groups.index(carried)]
-    return Sample(np.ascontiguousarray(columns.T), known), carried
-
-
-def _require_types(names: Collection[str], types: Sequence[str], column: str) -> None:
-    if unknown := [name for name in names if name not in types]:
-        near = closest(unknown[0], types)
-        raise ValueError(
-            f"Column {column!r} has the labels {listing(unknown)}, which are not types in the "
-            f"table{f' (the closest are {listing(near)})' if near else ''}. Add rows for them, "
-            "or make those labels null."
-        )

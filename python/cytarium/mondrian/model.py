@@ -2,47 +2,46 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self, overload
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from cytarium import io
+from cytarium import _core, io
 from cytarium._base.cells import Data, Floats, Frame, require_markers
 from cytarium._base.checks import listing, real
 from cytarium._base.files import PathLike
 from cytarium._base.model import Model, State
+from cytarium._base.runtime import require_polars
 from cytarium._base.scale import Scale, ScaleTally
 from cytarium._base.spreadsheets import TableLike
 from cytarium._base.verb import FrameT
 from cytarium.io import gatingml
 from cytarium.io.paths import Paths
 from cytarium.io.read import Compensate, PanelLike
-from cytarium.mondrian import cuts as cut_frames
-from cytarium.mondrian import state as parts
+from cytarium.mondrian import frames, inputs
 from cytarium.mondrian.advice import Advice, advise
-from cytarium.mondrian.chains import Forest
-from cytarium.mondrian.cohort import Cohort, fit_cohort
-from cytarium.mondrian.fitting import fit_gates
-from cytarium.mondrian.gates import Gates
-from cytarium.mondrian.grid import Pins, read_limits
-from cytarium.mondrian.inputs import (
-    draw_cells,
-    draw_samples,
-    only_samples,
-    sample_groups,
-    sample_name,
-)
+from cytarium.mondrian.boxes import Boxes
+from cytarium.mondrian.cohort import fit_refined, joining
+from cytarium.mondrian.forest import Forest
+from cytarium.mondrian.gates import Gates, Samples
+from cytarium.mondrian.grid import Doubles
+from cytarium.mondrian.identity import SKETCH, Hashes, differ
+from cytarium.mondrian.inputs import Controls, Pins, Training, only_samples, sample_name
 from cytarium.mondrian.joining import agreement
+from cytarium.mondrian.migration import from_format_1
+from cytarium.mondrian.paper import fit_paper
 from cytarium.mondrian.predicting import Predictor
+from cytarium.mondrian.priors import BINS, FIT_CELLS, PRIORS
 from cytarium.mondrian.proportions import proportions
-from cytarium.mondrian.sample import FIT_CELLS, Sample
+from cytarium.mondrian.samples import Pool
 from cytarium.mondrian.settings import Settings
-from cytarium.mondrian.summary import MapTree, map_tree
-from cytarium.mondrian.table import MarkerTable, TableWarning, nesting, read_marker_table
-from cytarium.mondrian.tree import Tree
+from cytarium.mondrian.summary import Summary
+from cytarium.mondrian.table import MarkerTable, TableWarning, read_marker_table
+from cytarium.mondrian.tree import Tree, grown
 from cytarium.transforms.curves import PerMarker
 
 
@@ -61,9 +60,13 @@ class Mondrian(Model):
     _settings: Settings
     _scale: Scale
     _gates: Gates
-    _tree: MapTree
-    _cohort: Cohort | None
-    _own_gates: dict[str, Gates] = field(default_factory=dict)
+    _samples: Samples
+    """The cohort, and then each of `_names`."""
+    _summary: Summary
+    by: str | None
+    """The column that names samples, if each has its own cuts."""
+    _names: tuple[str, ...]
+    _sketches: Hashes
 
     @classmethod
     def fit(
@@ -75,6 +78,7 @@ class Mondrian(Model):
         by: str | None = None,
         labels: str | None = None,
         cuts: Pins | None = None,
+        controls: Controls | None = None,
         method: str = "refined",
         emission: str = "student",
         chains: int = 50,
@@ -88,36 +92,53 @@ class Mondrian(Model):
         Args:
             data: A frame, a lazy frame (streamed), or an array with the table's columns in order.
             table: A CSV, TSV or Excel file, or a frame. Its first column names the types; the
-                others are markers, with 1 or + for high, -1 or - for low, and otherwise blank.
+                others are markers, with -, mid, + or ++, and otherwise blank. A column `parent`
+                makes a type a subset of another.
             seed: The same seed gives the same model at any thread count.
             by: A column, such as "sample". Each of its groups gets its own cuts.
             labels: A column with the types of some cells, and null for the others.
             cuts: Pins a marker's cuts, as {"CD4": 2.0}, or bounds them, as {"CD4": (1.5, None)}.
+                For some samples only, give a mapping: {"CD4": {"P01": 2.0}}.
+            controls: For a marker, the cells that are negative in it, such as unstimulated ones:
+                {"CD69": pl.col("dose") == 0}. Its cuts lie just above them, in all samples.
             method: "refined", or "paper" for the model as published, in which the trees only vote.
             emission: "student" or "gaussian": the densities that the refined method adds.
-            chains: The number of trees that vote, each with its own Markov chain.
+            chains: The number of trees.
             sweeps: How many times each cut is drawn. With 0, the trees come from the prior.
             lifetime: The Mondrian budget. By default, a branch grows until one type is left.
             gamma: How much a marker with both signs, and with one, is favoured for a cut.
             phi: The Beta parameters of a cut's prior.
         """
+        require_polars()
         settings = Settings.checked(method, emission, chains, sweeps, lifetime, gamma, phi, seed)
-        if method == "paper" and (by is not None or labels is not None):
-            raise ValueError('`method="paper"` has no `by` or `labels`. Use the default method.')
         columns = data.collect_schema().names() if isinstance(data, Frame) else None
         read = read_marker_table(table, columns)
         require_markers(data, read.markers)
-        limits, cohort = read_limits(cuts, read.markers), None
-        if by is None:
-            sample = draw_cells(data, read, labels, seed)
-            values = sample.values
-            gates = fit_gates(sample, read.signs, limits, settings)
-            tree = map_tree(gates, sample, settings)
+        boxes, draws = Boxes.of(read), inputs.draw(data, read.markers, by, seed)
+        names, cells = list(draws), list(draws.values())
+        limits = inputs.read_limits(cuts, read.markers, names)
+        if method == "refined":
+            pools = inputs.draw_controls(data, controls, read.markers, by, names, seed)
+            known = (
+                None
+                if labels is None
+                else inputs.draw_labelled(data, labels, read, by, names, seed)
+            )
+            training = Training(len(read.types), by is not None, cells, limits, pools, known)
+            parts = fit_refined(training, boxes, settings, PRIORS)
+        elif by or labels or controls or any(read.parents) or not boxes.lowest.all():
+            raise ValueError(
+                '`method="paper"` has no `by`, `labels` or `controls`, and its table has no '
+                "parents and only high and low. Use the default method."
+            )
         else:
-            samples = draw_samples(data, by, read, labels, seed)
-            values = np.concatenate([sample.thinned(1000).values for sample in samples.values()])
-            gates, tree, cohort = fit_cohort(by, samples, read.signs, limits, settings)
-        model = cls(read, settings, Scale.of(values), gates, tree, cohort)
+            parts = fit_paper(cells[0], boxes.signs, limits[0], settings)
+        sketches = {} if by is None else inputs.sketches(_frame(data), by, read.markers)
+        names = names if by else []
+        model = cls(
+            read, settings, Scale.of(Pool.of(cells, FIT_CELLS).cells.T), *parts, by, tuple(names),
+            np.array([sketches[name] for name in names], np.uint32).reshape(-1, SKETCH),
+        )  # fmt: skip
         model._warn()
         return model
 
@@ -126,18 +147,20 @@ class Mondrian(Model):
             message = (
                 f"Some rows of the table overlap, as one only adds signs to another: "
                 f"{'; '.join(pairs[:8])}{'; and more' * (len(pairs) > 8)}. The data decide "
-                "between them; a marker that tells them apart would be surer."
+                "between them; a marker that tells them apart, or a `parent`, would be surer."
             )
             warnings.warn(message, TableWarning, stacklevel=3)
-        if entries := [f"{marker!r} for {name!r}" for name, marker, _ in self.set_aside.rows()]:
+        lone = self.unclear.filter(reason="one peak").group_by("marker", maintain_order=True).all()
+        if cuts := [f"{marker} for {listing(types, 4)}" for marker, types, _ in lone.rows()]:
             message = (
-                f"The data contradict these entries of the table, so they were not used: "
-                f"{'; '.join(entries)}. Check them; `advise` shows the evidence."
+                f"These markers have one peak, so the data show no cut: {'; '.join(cuts)}. Only "
+                "cells far from the peak get the other sign, and those types are unsure. Give "
+                "`controls`, or pin the `cuts`."
             )
             warnings.warn(message, TableWarning, stacklevel=3)
 
     def __repr__(self) -> str:
-        samples = f", {len(self.samples)} samples" if self._cohort else ""
+        samples = f", {len(self._names)} samples" if self.by else ""
         return f"Mondrian({len(self.cell_types)} types, {len(self.markers)} markers{samples})"
 
     @property
@@ -152,34 +175,42 @@ class Mondrian(Model):
 
     @property
     def table(self) -> pl.DataFrame:
-        """The table as it was read: `cell_type`, then 1, -1 or 0 for each marker."""
+        """The table as it was read: `cell_type`, then 1, -1 or 0, or words for more levels."""
         return self._table.frame()
 
     @property
-    def by(self) -> str | None:
-        """The column that names samples, if each has its own cuts."""
-        return self._cohort.by if self._cohort else None
+    def parents(self) -> dict[str, str]:
+        """The parent of each type that has one."""
+        return self._table.lineage()
 
     @property
     def samples(self) -> list[str]:
         """The samples that have their own cuts, as text."""
-        return list(self._cohort.members) if self._cohort else []
+        return list(self._names)
 
     @property
     def overlaps(self) -> pl.DataFrame:
         """The pairs of rows in which `cell_type` covers `other`, which only adds signs to it."""
         names = pl.Series(self._table.types)
-        first, second = np.nonzero(nesting(self._table.signs))
+        first, second = np.nonzero(self._table.nesting())
         return pl.DataFrame({"cell_type": names.gather(first), "other": names.gather(second)})
 
     @property
+    def unclear(self) -> pl.DataFrame:
+        """Where the data show no cut: `cell_type`, `marker` and the `reason`.
+
+        It is "one peak" if no population has the marker's other level, and otherwise "no valley".
+        """
+        types, markers, lone = self._summary.unclear.T
+        reasons = pl.Series("reason", ["no valley", "one peak"]).gather(lone)
+        return self._entries(types, markers).with_columns(reasons)
+
+    @property
     def set_aside(self) -> pl.DataFrame:
-        """The entries (`cell_type`, `marker`, `sign`) that were unused, being contradicted."""
-        signs, emissions = self._table.signs, self._gates.emissions
-        rows, markers = np.nonzero(signs != (emissions.signs[: len(signs)] if emissions else signs))
-        names = pl.Series("cell_type", self._table.types), pl.Series("marker", self._table.markers)
-        columns = names[0].gather(rows), names[1].gather(markers)
-        return pl.DataFrame([*columns, pl.Series("sign", signs[rows, markers])])
+        """The entries (`cell_type`, `marker`, `sign`) that a model from format 1 does not use."""
+        unused = self._gates.ramps[0, :, 2] == 0
+        signs = pl.Series("sign", self._gates.positive[unused])
+        return self._entries(*self._gates.entries[unused].T).with_columns(signs)
 
     @overload
     def predict(self, data: FrameT, *, prefix: str = ...) -> FrameT: ...
@@ -231,48 +262,54 @@ class Mondrian(Model):
 
     def advise(self, data: Data) -> Advice:
         """Hold the table against the data: wrong signs, confusable types and missing rows."""
-        model, seed = self._for(data), self._settings.seed
-        if model._cohort is None:
-            sample = draw_cells(data, self._table, None, seed).thinned(FIT_CELLS // 2)
-            self._require_scale([sample])
-            shares = self._gates.type_probabilities(sample.columns())
-            return advise(self._table, self._gates, sample.values, shares)
-        samples = draw_samples(data, model._cohort.by, self._table, None, seed)
-        thin = {name: s.thinned(FIT_CELLS // 2 // len(samples)) for name, s in samples.items()}
-        self._require_scale(thin.values())
-        values = [model._cohort.members[n].aligned(s.values, self._gates) for n, s in thin.items()]
-        each = [model._gates_of(n).type_probabilities(s.columns()) for n, s in thin.items()]
-        return advise(self._table, self._gates, np.concatenate(values), np.hstack(each))
+        model = self._for(data)
+        draws = inputs.draw(data, self.markers, self.by, self._settings.seed)
+        self._require_scale(draws.values())
+        pool, gates = Pool.of(list(draws.values()), FIT_CELLS), self._gates
+        samples = model._samples[[model._index(name) if self.by else 0 for name in draws]]
+        zoom = np.float32(BINS / gates.bins)
+        places = np.minimum(pool.places(samples, gates.bins) * zoom, BINS - 1)
+        shares = pool.probabilities(gates, samples)
+        return advise(self._table, self._boxes, places, self._summary.centres * zoom, shares)
 
     def adapt(self, data: Frame, *, again: bool = False) -> Self:
         """Return a model that also has cuts for the new samples in `data`. The cohort's stay.
 
-        With `again`, samples whose names the model knows are adapted afresh too.
+        A sample is new if its name is, or if its cells are not those that had the name. With
+        `again`, every sample in `data` is adapted afresh.
         """
-        cohort = self._require_cohort()
+        by, known = self._require_by(), dict(zip(self._names, self._sketches, strict=True))
         require_markers(_frame(data), self.markers)
-        groups = sample_groups(data, cohort.by).keys.to_series().cast(pl.String)
-        if not (new := [name for name in groups if again or name not in cohort.members]):
+        found = inputs.sketches(data, by, self.markers)
+        new = [
+            n for n, sketch in found.items() if again or n not in known or differ(known[n], sketch)
+        ]
+        if not new:
             return self
-        if len(new) < len(groups):
-            data = only_samples(data, cohort.by, new)
-        samples = draw_samples(data, cohort.by, self._table, None, self._settings.seed)
-        for name, sample in samples.items():
-            self._require_scale([sample])
-            samples[name] = sample.in_order()
-        joined = cohort.joined(samples, self._gates, self._tree, self._settings)
-        return replace(self, _cohort=joined, _own_gates={})
+        theirs = only_samples(data, by, new) if len(new) < len(found) else data
+        draws = inputs.draw(theirs, self.markers, by, self._settings.seed)
+        for cells in draws.values():
+            self._require_scale([cells])
+        limits = self._samples.limits[[self._index(n) if n in known else 0 for n in draws]]
+        cuts = self._summary.centres[self._boxes.lowest]
+        joined = joining(list(draws.values()), limits, self._gates, self._samples, cuts, PRIORS)
+        rows = self._rows | {name: len(self._samples) + row for row, name in enumerate(draws)}
+        known |= {name: found[name] for name in draws}
+        samples = (self._samples + joined)[[0, *rows.values()]]
+        return replace(
+            self, _samples=samples, _names=tuple(rows), _sketches=np.array(list(known.values()))
+        )
+
+    def pooled(self) -> Self:
+        """Return the model that gives every sample the cohort's cuts and frequencies."""
+        return replace(
+            self, _samples=self._samples[:1], by=None, _names=(), _sketches=self._sketches[:0]
+        )
 
     def tree(self, sample: object = None) -> Tree:
         """Return the MAP tree: the cohort's, or with one sample's cuts."""
-        if sample is None:
-            return cut_frames.to_tree(self._tree.forest, self._table, self._gates)
-        cohort, name = self._require_cohort(), sample_name(sample)
-        gates = self._gates_of(name)
-        forest = Forest(
-            self._tree.forest.nodes, cohort.members[name].cuts[len(gates.forest.cuts) :]
-        )
-        return cut_frames.to_tree(forest, self._table, gates)
+        index = 0 if sample is None else self._index(sample_name(sample))
+        return self._to_tree(Forest(self._summary.tree.nodes, self._samples.places[index]), index)
 
     def agreement(self, data: Frame, *, sample: object = None) -> pl.DataFrame:
         """Return how well `tree(sample)` alone agrees with `predict`, for each type.
@@ -329,19 +366,24 @@ class Mondrian(Model):
         The columns are `marker`, `path` (such as "CD3+ CD4-"), `position`, the 95% interval from
         `lower` to `upper`, and `rhat` and `converged`, which compare four chains.
         """
-        return cut_frames.map_cuts(self._tree, self._table, self._gates)
+        summary, cuts = self._summary, self._summary.tree.nodes[:, 0] >= 0
+        lower, upper = (
+            self._values(Forest(summary.tree.nodes, e))[cuts] for e in summary.intervals.T
+        )
+        rhat = summary.rhat[cuts]
+        return frames.cut_frame(self.tree()).with_columns(
+            lower=lower, upper=upper, rhat=rhat, converged=rhat < frames.CONVERGED
+        )
 
     @property
     def posterior_trees(self) -> list[Tree]:
-        """The trees that vote: the last draw of each chain."""
-        forest = self._gates.forest
-        trees = (forest.select([chain]) for chain in range(len(forest.spans)))
-        return [cut_frames.to_tree(tree, self._table, self._gates) for tree in trees]
+        """Every tree, with a draw of its cuts."""
+        return [self._to_tree(tree) for tree in self._summary.forest.trees()]
 
     @property
     def posterior_cuts(self) -> pl.DataFrame:
-        """The cuts of every voting tree: `chain`, `marker`, `path` and `position`."""
-        return cut_frames.stacked("chain", dict(enumerate(self.posterior_trees)))
+        """The cuts of every tree: `chain`, `marker`, `path` and `position`."""
+        return frames.stacked("chain", dict(enumerate(self.posterior_trees)))
 
     @property
     def sample_cuts(self) -> pl.DataFrame:
@@ -349,23 +391,62 @@ class Mondrian(Model):
 
         The deviation from the median sample is in robust standard deviations.
         """
-        trees = {name: self.tree(name) for name in self._require_cohort().members}
-        return cut_frames.sample_cuts(trees, self._table, self._gates.grid)
+        self._require_by()
+        least = 3 / 128 * self._gates.bins / self._samples.scales[0]
+        trees = {name: self.tree(name) for name in self._names}
+        return frames.sample_cuts(trees, dict(zip(self.markers, least, strict=True)))
 
     @property
     def outliers(self) -> pl.DataFrame:
         """The samples with cuts far from the rest: the farthest of each, and `far_cuts` in all."""
-        return cut_frames.outliers(self.sample_cuts)
+        return frames.outliers(self.sample_cuts)
 
-    def _require_cohort(self) -> Cohort:
-        if self._cohort is None:
+    @cached_property
+    def _boxes(self) -> Boxes:
+        return Boxes.of(self._table)
+
+    @cached_property
+    def _kernel(self) -> _core.Classifier:
+        return self._gates.kernel(self._samples)
+
+    @cached_property
+    def _rows(self) -> dict[str, int]:
+        return {name: 1 + row for row, name in enumerate(self._names)}
+
+    def _index(self, sample: str) -> int:
+        self._require_by()
+        if sample not in self._rows:
+            raise ValueError(
+                f"The model has no sample {sample!r}, only {listing(self._names)}. "
+                "Add it with `gates = gates.adapt(data)`."
+            )
+        return self._rows[sample]
+
+    def _entries(self, types: NDArray[np.intp], markers: NDArray[np.intp]) -> pl.DataFrame:
+        names = pl.Series("cell_type", self._table.types), pl.Series("marker", self._table.markers)
+        return pl.DataFrame([names[0].gather(types), names[1].gather(markers)])
+
+    def _values(self, forest: Forest, sample: int = 0) -> Doubles:
+        """Return where each cut lies in a sample's units. A pinned one lies exactly at its pin."""
+        markers, lowest = (a[forest.nodes[:, 0]] for a in (self._boxes.markers, self._boxes.lowest))
+        values = self._samples.grid(sample).value(forest.places, markers)
+        allowed = np.clip(values, *self._samples.limits[sample, markers].T)
+        return np.asarray(np.where(lowest, allowed, values))
+
+    def _to_tree(self, forest: Forest, sample: int = 0) -> Tree:
+        markers = [self._table.markers[marker] for marker in self._boxes.markers]
+        root = grown(forest.nodes, self._values(forest, sample), markers, self._table.types)
+        return Tree(root, self._scale, self._table.markers)
+
+    def _require_by(self) -> str:
+        if self.by is None:
             raise ValueError('This model has no cuts for each sample. Fit it with `by="sample"`.')
-        return self._cohort
+        return self.by
 
-    def _require_scale(self, samples: Iterable[Sample]) -> None:
+    def _require_scale(self, draws: Iterable[Floats]) -> None:
         tally = ScaleTally(self._scale, self.markers)
-        for sample in samples:
-            tally.add(sample.columns())
+        for cells in draws:
+            tally.add(list(cells))
         tally.refuse_bulk()
 
     def _for(self, data: Data) -> Self:
@@ -381,46 +462,43 @@ class Mondrian(Model):
 
     def _predictor(self, data: Data | None) -> Predictor:
         model = self if data is None else self._for(data)
-        return Predictor(self._table, self._scale, model._gates_of, self.by)
-
-    def _gates_of(self, sample: str | None) -> Gates:
-        if sample is None:
-            return self._gates
-        if sample not in self._own_gates:
-            members = self._require_cohort().members
-            if sample not in members:
-                raise ValueError(
-                    f"The model has no sample {sample!r}, only {listing(members)}. "
-                    "Add it with `gates = gates.adapt(data)`."
-                )
-            self._own_gates[sample] = members[sample].gates(self._gates)
-        return self._own_gates[sample]
+        return Predictor(self._table, self._scale, model._kernel, model._index, self.by)
 
     def _state(self) -> State:
-        return {
-            "types": self.cell_types,
-            "markers": self.markers,
+        return asdict(self._table) | {
             "settings": asdict(self._settings),
             "scale": self._scale.state(),
             "gates": asdict(self._gates),
-            "tree": asdict(self._tree),
-            "cohort": self._cohort and parts.cohort_state(self._cohort),
+            "samples": asdict(self._samples),
+            "summary": asdict(self._summary),
+            "by": self.by,
+            "names": self._names,
+            "sketches": self._sketches,
         }
 
     @classmethod
+    def _from_format_1(cls, state: State) -> State:
+        return from_format_1(state)
+
+    @classmethod
     def _from_state(cls, state: State) -> Self:
-        gates = parts.read_gates(state["gates"])
-        table = MarkerTable(tuple(state["types"]), tuple(state["markers"]), gates.signs)
-        if gates.signs.shape != (len(table.types), len(table.markers)):
-            raise ValueError("the table does not match its names")
-        return cls(
-            table,
+        types, markers, parents = (tuple(state[name]) for name in ("types", "markers", "parents"))
+        trees = {name: Forest(**state["summary"][name]) for name in ("forest", "tree")}
+        model = cls(
+            MarkerTable(types, markers, state["levels"], parents),
             Settings.checked(**state["settings"]),
-            Scale.from_state(state["scale"], len(table.markers)),
-            gates,
-            parts.read_tree(state["tree"]),
-            state["cohort"] and parts.read_cohort(state["cohort"]),
+            Scale.from_state(state["scale"], len(markers)),
+            Gates(**state["gates"]),
+            Samples(**state["samples"]),
+            Summary(**state["summary"] | trees),
+            state["by"],
+            tuple(state["names"]),
+            state["sketches"],
         )
+        sizes = (model._gates.types, len(model._gates.drifting)), len(model._samples) - 1
+        if sizes != (state["levels"].shape, len(model._names)) or model._kernel is None:
+            raise ValueError("the gates do not match the table and the samples")
+        return model
 
 
 def _frame(data: object) -> Frame:

@@ -1,77 +1,72 @@
-"""The populations that valleys set apart. They are found without the table, and name no cell."""
+"""The populations that valleys set apart. They are found without the table."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cytarium._base.cells import Floats
-from cytarium.mondrian.grid import Bins, Doubles, Grid, histograms, smoother
+from cytarium.mondrian.grid import Doubles, Indices, histograms, smoothed
+from cytarium.mondrian.priors import DEEP, DEPTH, SIGNIFICANT
 
-# Histograms are smoothed over this many bins. A valley is this many standard errors below the lower
-# of the peaks beside it.
-_BANDWIDTH, _SIGNIFICANT = 3.5, 3.5
-# It is also at most this part of that peak's height. Noisy data has only shallow valleys, so the
-# larger a group's share of all cells, the less it takes to split it.
-_SHARES, _SHALLOWEST = (0.2, 0.5), (0.5, 0.9)
-_MOST_POPULATIONS = 500
+_MOST = 200
+# Fewer cells than this count as this many, or they could show no valley at all.
+_FEW = 200
 
 
-def smoothers(values: Floats, grid: Grid) -> Doubles:
-    """Return a smoothing matrix for each marker, wide enough to bridge whole-number counts."""
-    widths = np.full(values.shape[1], _BANDWIDTH)
-    for marker, column in enumerate(values[:: len(values) // 4096 + 1].T):
-        distinct, counts = np.unique(column, return_counts=True)
-        if len(distinct) > 5 and len(distinct) < len(column) / 4:
-            step = np.median(np.repeat(np.diff(distinct), counts[:-1]))
-            widths[marker] = max(_BANDWIDTH, 0.7 * step * grid.scale[marker])
-    return np.stack([smoother(width) for width in widths])
-
-
-def valleys(counts: NDArray[Any], smoothing: Doubles) -> Doubles:
+def valleys(heights: Doubles) -> Doubles:
     """Return each bin's height as a share of the lower peak beside it, or 1 if it may be noise."""
-    heights = np.einsum("...i,...ij->...j", counts.astype(np.float64), smoothing)
     rising = np.maximum.accumulate(heights, axis=-1)
     peaks = np.minimum(rising, np.maximum.accumulate(heights[..., ::-1], axis=-1)[..., ::-1])
-    real = (peaks - heights) ** 2 > _SIGNIFICANT**2 * 0.7 * (peaks + heights)
+    real = (peaks - heights) ** 2 > SIGNIFICANT**2 * 0.7 * (peaks + heights)
     return np.where(real, (heights + 1) / (peaks + 1), 1.0)
+
+
+def are_intensities(places: Floats, zero: Doubles) -> bool:
+    """Whether a value of 0 means no signal, as it does unless the markers have been centred."""
+    return bool(
+        np.quantile((places.mean(axis=1) - zero) / (places.std(axis=1) + 1e-9), 0.75) > 0.25
+    )
 
 
 @dataclass(frozen=True)
 class Populations:
     """Groups of cells with no valley in any marker."""
 
-    of_cell: NDArray[np.intp]
-    counts: NDArray[np.int64]
-    """Populations by markers by bins."""
-    smoothing: Doubles
+    of_cell: Indices
+    sizes: Indices
+    medians: Doubles
+    """Populations by markers, in bins."""
+    deviations: Doubles
+    """The distance from the median to the 16% quantile (first axis), and to the 84% one."""
 
     @classmethod
-    def find(cls, bins: Bins, smoothing: Doubles) -> Self:
-        """Split the cells at the deepest valley, then each side, until none is left."""
-        of_cell, found = np.empty(len(bins), np.intp), list[NDArray[np.int64]]()
-        waiting = [(np.arange(len(bins)), histograms(bins))]
+    def find(cls, places: Floats, smoothing: Doubles, zero: Doubles) -> Self:
+        """Split the cells at the deepest valley, and each side again, until none is left.
+
+        `places` is markers by cells, and `zero` is the place of each marker's value 0.
+        """
+        of_cell, found = np.empty(places.shape[1], np.intp), list[Doubles]()
+        # A transform that is too steep splits the noise around zero into two peaks.
+        intensities = are_intensities(places, zero)
+        waiting = [(np.arange(places.shape[1]), histograms(places)[0])]
         while waiting:
             cells, counts = waiting.pop(0)
-            depths = valleys(counts, smoothing)
+            depths = valleys(smoothed(counts, smoothing) * max(1, _FEW / len(of_cell)))
+            at_zero = np.abs(depths.argmin(axis=1) - zero) <= 3
+            depths[intensities & at_zero & (depths.min(axis=1) > DEEP)] = 1
             marker, place = np.unravel_index(depths.argmin(), depths.shape)
-            shallowest = np.interp(len(cells) / max(len(bins), 1), _SHARES, _SHALLOWEST)
-            if depths.min() >= shallowest or len(found) + len(waiting) >= _MOST_POPULATIONS:
-                of_cell[cells] = len(found)
-                found.append(counts)
+            below = places[marker, cells] < place
+            if depths.min() < DEPTH and len(found) + len(waiting) < _MOST:
+                small, large = sorted([cells[below], cells[~below]], key=len)
+                part = histograms(places[:, small])[0]
+                waiting += [(small, part), (large, counts - part)]
                 continue
-            low = bins[cells, marker] <= place
-            few, many = sorted([cells[low], cells[~low]], key=len)
-            part = histograms(bins[few])
-            waiting += [(few, part), (many, counts - part)]
-        return cls(of_cell, np.stack(found), smoothing)
-
-    @property
-    def sizes(self) -> NDArray[np.int64]:
-        return np.asarray(self.counts[:, 0].sum(axis=1))
-
-    def quantiles(self, share: float) -> NDArray[np.intp]:
-        """Return the bin of a quantile, for each population and marker."""
-        below = self.counts.cumsum(axis=2) < share * self.sizes[:, None, None]
-        return np.asarray(below.sum(axis=2))
+            of_cell[cells] = len(found)
+            some = places[:, cells[:: len(cells) // 1000 + 1]]
+            ranks = (np.array([0.16, 0.5, 0.84]) * some.shape[1]).astype(int)
+            found.append(np.sort(some)[:, ranks].T.astype(np.float64))
+        low, medians, high = np.stack(found, axis=1)
+        return cls(
+            of_cell, np.bincount(of_cell), medians, np.array([medians - low, high - medians])
+        )

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from cytarium import _core
 from cytarium._base.cells import Cells, Floats
 from cytarium._base.scale import Scale
 from cytarium._base.verb import Batches, Outputs, Verb
-from cytarium.mondrian.gates import Gates
 from cytarium.mondrian.inputs import Rows, sample_rows
 from cytarium.mondrian.table import MarkerTable
 
@@ -18,8 +18,9 @@ from cytarium.mondrian.table import MarkerTable
 class Predictor:
     table: MarkerTable
     scale: Scale
-    gates_of: Callable[[str | None], Gates]
-    """Gives a sample's gates, or the shared ones for None."""
+    kernel: _core.Classifier
+    index: Callable[[str], int]
+    """Gives a sample's number in the kernel, whose first is the whole cohort."""
     by: str | None
     """The column that names each cell's sample, if samples have their own gates."""
 
@@ -29,9 +30,9 @@ class Predictor:
 
         def compute(cells: Cells, batches: Batches) -> Outputs:
             codes, chances = np.empty(len(cells), np.uint16), np.empty(len(cells), np.float32)
-            for gates, rows, columns in self._parts(cells, batches):
+            for sample, rows, columns in self._parts(cells, batches):
                 part = codes[rows], chances[rows]
-                gates.kernel.predict(columns, *part)
+                self.kernel.predict(sample, columns, *part)
                 if not isinstance(rows, slice):
                     codes[rows], chances[rows] = part
             return {"cell_type": names.gather(codes), "cell_type_probability": chances}
@@ -45,8 +46,11 @@ class Predictor:
 
         def compute(cells: Cells, batches: Batches) -> Outputs:
             shares = np.empty((len(names), len(cells)), np.float32)
-            for gates, rows, columns in self._parts(cells, batches):
-                shares[:, rows] = gates.type_probabilities(columns)
+            for sample, rows, columns in self._parts(cells, batches):
+                part = shares[:, rows]
+                self.kernel.probabilities(sample, columns, part)
+                if not isinstance(rows, slice):
+                    shares[:, rows] = part
             return dict(zip(names, shares, strict=True))
 
         return self._verb(dict.fromkeys(names, pl.Float32()), compute)
@@ -57,10 +61,10 @@ class Predictor:
         also = [] if self.by is None else [self.by]
         return Verb("Gating", self.table.markers, self.scale, schema, compute, also)
 
-    def _parts(self, cells: Cells, batches: Batches) -> Iterator[tuple[Gates, Rows, list[Floats]]]:
+    def _parts(self, cells: Cells, batches: Batches) -> Iterator[tuple[int, Rows, list[Floats]]]:
         for run, columns in batches:
             if self.by is None:
-                yield self.gates_of(None), run, columns
+                yield 0, run, columns
                 continue
             assert isinstance(cells.data, pl.DataFrame)
             for name, rows in sample_rows(cells.data.get_column(self.by)[run]):
@@ -68,10 +72,7 @@ class Predictor:
                     raise ValueError(f"Column {self.by!r} has nulls. Give every cell a sample.")
                 part = [column[rows] for column in columns]
                 if isinstance(rows, slice):
-                    yield (
-                        self.gates_of(name),
-                        slice(run.start + rows.start, run.start + rows.stop),
-                        part,
-                    )
+                    rows = slice(run.start + rows.start, run.start + rows.stop)
                 else:
-                    yield self.gates_of(name), rows + np.int64(run.start), part
+                    rows = rows + np.int64(run.start)
+                yield self.index(name), rows, part

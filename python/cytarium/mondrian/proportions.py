@@ -4,14 +4,15 @@ import numpy as np
 import polars as pl
 
 from cytarium._base.cells import Frame, pieces
+from cytarium._base.lineage import members
 from cytarium._base.progress import progress
 from cytarium.mondrian.grid import Doubles
 from cytarium.mondrian.inputs import sample_groups, sample_rows
 from cytarium.mondrian.predicting import Predictor
 
-# A gate that lies a little off moves its doubtful cells together. This is the standard deviation
-# of that error, as a multiple of the cells' summed doubt, p (1 - p).
-_GATE_ERROR = 2.5
+# A cut that lies elsewhere moves its doubtful cells together. If the mixtures split evenly over
+# some cells, the standard deviation of their count is twice their summed doubt, p (1 - p).
+_GATE_ERROR = 2.0
 _PIECE = 1 << 17
 
 
@@ -22,6 +23,8 @@ def proportions(predictor: Predictor, data: Frame, by: str | None, level: float)
     groups = pl.Series([None]) if by is None else sample_groups(data, by).keys[by]
     index = {name: i for i, name in enumerate(groups.cast(pl.String))}
     counts, expected, doubt = np.zeros((3, len(groups), len(types)))
+    parents = predictor.table.lineage()
+    within = members(types, parents).astype(np.float32)
     needed = dict.fromkeys([*verb.markers, *verb.also_reads, *([] if by is None else [by])])
     with progress("Counting types", None) as advance:
         for piece in pieces(data, list(needed)):
@@ -29,9 +32,8 @@ def proportions(predictor: Predictor, data: Frame, by: str | None, level: float)
             for part in piece.iter_slices(_PIECE):
                 shares = np.stack([np.asarray(column) for column in verb.outputs(part).values()])
                 labels = shares.argmax(axis=0)
-                # Every cell has some chance of fitting no row, which says nothing of the shares.
-                shares[-1] *= labels == len(types) - 1
-                shares /= shares.sum(axis=0)
+                if parents:
+                    shares = np.minimum(within @ shares, 1)
                 whole = [(None, slice(None))]
                 for name, rows in whole if by is None else sample_rows(part.get_column(by)):
                     own, group = shares[:, rows], index[name]
@@ -41,6 +43,7 @@ def proportions(predictor: Predictor, data: Frame, by: str | None, level: float)
                 advance(len(part))
 
     cells = np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    counts = counts @ within.T
     lower, upper = _interval(expected / cells, doubt, cells, level)
     result = pl.DataFrame(
         {
@@ -51,6 +54,15 @@ def proportions(predictor: Predictor, data: Frame, by: str | None, level: float)
             "upper": 100 * np.maximum(upper, counts / cells).ravel(),
         }
     )
+    if parents:
+        above = [parents.get(name or "") for name in types]
+        totals = np.where(
+            [bool(name) for name in above], counts[:, list(map(types.index, above))], cells
+        )
+        result = result.with_columns(
+            parent=pl.Series(above * len(groups), dtype=pl.String),
+            percent_of_parent=(100 * pl.col("count") / pl.Series(totals.ravel())).fill_nan(None),
+        )
     if by is None:
         return result
     if by in result.columns:

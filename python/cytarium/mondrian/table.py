@@ -1,33 +1,33 @@
-"""The marker table: which markers each cell type is high or low in."""
+"""The marker table: the level of each marker in each cell type."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from cytarium._base.checks import listing
+from cytarium._base.checks import closest, listing
+from cytarium._base.lineage import members
 from cytarium._base.names import candidates, match_names
 from cytarium._base.spreadsheets import Spreadsheet, TableLike, read_table
-
-Signs: TypeAlias = NDArray[np.int8]
+from cytarium._base.text import read_number
 
 MAX_TYPES, MAX_MARKERS = 200, 100
 
-_BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
-_WORDS = dict.fromkeys(["+", "pos", "positive", "hi", "high"], 1) | dict.fromkeys(
-    ["-", "neg", "negative", "lo", "low"], -1
-)
+_BLANKS = {"", "na", "n/a", "nan", "null", "none"}
+_LEVELS = {
+    -1: ["-", "neg", "negative", "lo", "low"],
+    0: ["mid", "dim", "int", "intermediate", "med", "medium", "+/-", "-/+", "±"],
+    1: ["+", "pos", "positive", "hi", "high"],
+    2: ["++", "+++", "bright", "veryhigh"],
+}
+_WORDS = {word: level for level, words in _LEVELS.items() for word in words}
+_MOST_LEVELS = 5
 _ROW_NUMBERS = {"", "#", "id", "index", "no", "no.", "row", "x", "...1", "unnamed: 0"}
 _DASHES = dict.fromkeys(map(ord, "\u2010\u2011\u2012\u2013\u2014\u2212"), "-")
-_HOW = "Write 1 or + for high, -1 or - for low, and leave the rest blank."
-_SCYAN = (
-    "Scyan's tables use 0 and other numbers for a middle level and NA for no information; here "
-    f"there is no middle level, and 0 means no information. {_HOW}"
-)
+_HOW = "Write - or -1 for low, mid, + or 1 for high, ++ for very high, and leave the rest blank."
 
 
 class TableWarning(UserWarning):
@@ -36,28 +36,51 @@ class TableWarning(UserWarning):
 
 @dataclass(frozen=True)
 class MarkerTable:
-    """A row of signs for each type: 1 is high, -1 is low and 0 is no information."""
-
     types: tuple[str, ...]
     markers: tuple[str, ...]
-    """The data's names for the columns that hold a sign."""
-    signs: Signs
+    """The data's names for the columns that hold a level."""
+    levels: NDArray[np.float64]
+    """Types by markers: -1 is low, 0 middle, 1 high, 2 very high, and NaN is no information."""
+    parents: tuple[str | None, ...]
+
+    def inherited(self) -> NDArray[np.float64]:
+        """Return the levels, with each blank filled from the type's nearest ancestor."""
+        levels = self.levels
+        rows = [
+            self.types.index(p or name) for name, p in zip(self.types, self.parents, strict=True)
+        ]
+        for _ in self.types:
+            levels = np.where(np.isnan(levels), levels[rows], levels)
+        return levels
+
+    def nesting(self) -> NDArray[np.bool_]:
+        """Return whether each row (first axis) covers another that is no subset of it."""
+        levels = self.inherited()
+        covers = ((levels[:, None] == levels) | np.isnan(levels)[:, None]).all(axis=2)
+        return np.asarray(covers & ~members(self.types, self.lineage()))
+
+    def lineage(self) -> dict[str, str]:
+        return {name: p for name, p in zip(self.types, self.parents, strict=True) if p}
 
     def frame(self) -> pl.DataFrame:
         """Return the table as a frame that `read_marker_table` reads back."""
-        signs = pl.DataFrame(self.signs, schema=list(self.markers), orient="row")
-        return signs.insert_column(0, pl.Series("cell_type", self.types))
-
-
-def nesting(signs: Signs) -> NDArray[np.bool_]:
-    """Return whether each row (first axis) covers each other, which only adds signs to it."""
-    covers = ((signs[:, None] == signs[None]) | (signs[:, None] == 0)).all(axis=2)
-    return np.asarray(covers & ~np.eye(len(signs), dtype=bool))
+        levels = pl.DataFrame(self.levels, schema=list(self.markers), orient="row").fill_nan(None)
+        if np.isin(self.levels[~np.isnan(self.levels)], [-1, 1]).all():
+            levels = levels.fill_null(0).cast(pl.Int8)
+        else:
+            words = {f"{level:.1f}": words[0] for level, words in _LEVELS.items()}
+            levels = levels.select(pl.all().cast(pl.String).replace(words))
+        if any(self.parents):
+            levels.insert_column(0, pl.Series("parent", self.parents))
+        return levels.insert_column(0, pl.Series("cell_type", self.types))
 
 
 def read_marker_table(table: TableLike, columns: Collection[str] | None) -> MarkerTable:
     """Read and check a table, and match its markers to the data's `columns`, if it has names."""
-    text = _without_notes(_without_row_numbers(read_table(table, "marker table")), columns or ())
+    text = _without_row_numbers(read_table(table, "marker table"))
+    parents = text.values(column := text.find("parent", "parents", "parent type"))
+    text = _only(text, [i for i, name in enumerate(text.columns) if name != column])
+    text = _without_notes(text, columns or ())
     types, written = text.values(text.columns[0]), text.columns[1:]
     if not written:
         raise ValueError(
@@ -84,15 +107,17 @@ def read_marker_table(table: TableLike, columns: Collection[str] | None) -> Mark
                 "and a column for each marker."
             )
         written = tuple(match_names(written, columns, text.source).values())
-    signs = _signs(text)
-    _refuse_idle_rows(types, signs, text.source)
+    levels = _levels(text)
     # An array has no names, so all of its columns stay, in their places.
-    used = np.flatnonzero(signs.any(axis=0) | (columns is None))
+    used = np.flatnonzero(~np.isnan(levels).all(axis=0) | (columns is None))
     if len(used) > MAX_MARKERS:
         raise ValueError(
             f"There are {len(used):,} markers in {text.source}; {MAX_MARKERS} can be fitted."
         )
-    return MarkerTable(tuple(types), tuple(written[i] for i in used), signs[:, used].copy())
+    markers = tuple(written[i] for i in used)
+    read = MarkerTable(tuple(types), markers, levels[:, used].copy(), _parents(text, parents))
+    _refuse_idle_rows(read, text.source)
+    return read
 
 
 def _without_row_numbers(text: Spreadsheet) -> Spreadsheet:
@@ -123,40 +148,73 @@ def _only(text: Spreadsheet, kept: Sequence[int]) -> Spreadsheet:
     return replace(text, columns=tuple(text.columns[i] for i in kept), rows=rows)
 
 
-def _signs(text: Spreadsheet) -> Signs:
-    signs = np.zeros((len(text.rows), len(text.columns) - 1), np.int8)
-    blank = zero = ""
+def _levels(text: Spreadsheet) -> NDArray[np.float64]:
+    levels = np.full((len(text.rows), len(text.columns) - 1), np.nan)
+    zeros = np.zeros(levels.shape, bool)
     for row, (name, *entries) in enumerate(text.rows):
         for column, (marker, entry) in enumerate(zip(text.columns[1:], entries, strict=True)):
             word = entry.translate(_DASHES).removeprefix("'").replace(" ", "").casefold()
-            place = f"{marker!r} for {name!r}"
             if word in _BLANKS:
-                blank = blank or place
                 continue
-            try:
-                value = _WORDS.get(word) or float(word.replace(",", "."))
-            except ValueError:
-                raise ValueError(f"In {text.where(row)}, {place} is {entry!r}. {_HOW}") from None
-            if value not in (-1, 0, 1):
-                raise ValueError(f"In {text.where(row)}, {place} is {entry}. {_SCYAN}")
-            zero = zero or ("" if value else place)
-            signs[row, column] = value
-    if blank and zero:
+            level = _WORDS.get(word, read_number(word))
+            if level is None or not -1 <= level <= 2:
+                raise ValueError(
+                    f"In {text.where(row)}, {marker!r} for {name!r} is {entry!r}. {_HOW}"
+                )
+            levels[row, column], zeros[row, column] = level, level == 0 and word not in _WORDS
+    # Scyan writes 0 for a middle level, which few entries have, and leaves many blank.
+    if not (blanks := np.isnan(levels).sum()):
+        levels[zeros] = np.nan
+    elif zeros.sum() > blanks:
+        row, column = np.argwhere(np.isnan(levels))[0]
         raise ValueError(
-            f"There are both blanks ({blank}) and zeros ({zero}) in {text.source}. {_SCYAN}"
+            f"There are both zeros and blanks, such as {text.columns[1 + column]!r} for "
+            f"{text.rows[row][0]!r}, in {text.source}. A 0 could mean no information or, as in "
+            f"Scyan's tables, a middle level. {_HOW}"
         )
-    return signs
+    for marker, used in zip(text.columns[1:], levels.T, strict=True):
+        if len(np.union1d(used[~np.isnan(used)], [-1, 1])) > _MOST_LEVELS:
+            raise ValueError(f"In {text.source}, {marker!r} has over {_MOST_LEVELS} levels. {_HOW}")
+    return levels
 
 
-def _refuse_idle_rows(types: list[str], signs: Signs, source: str) -> None:
-    if empty := [name for name, row in zip(types, signs, strict=True) if not row.any()]:
+def _parents(text: Spreadsheet, written: Sequence[str]) -> tuple[str | None, ...]:
+    types = text.values(text.columns[0])
+    known = dict.fromkeys([*_BLANKS, "root", "all", "all cells", "-"]) | {
+        t.casefold(): t for t in types
+    }
+    for row, parent in enumerate(written):
+        if parent.casefold() not in known:
+            raise ValueError(
+                f"In {text.where(row)}, the parent {parent!r} has no row. Add one, or leave the "
+                f"parent blank. The closest types are {listing(closest(parent, types) or types)}."
+            )
+    parents = [p if p in types else known[p.casefold()] for p in written]
+    for row, name in enumerate(types):
+        ancestor: str | None = name
+        for _ in types:
+            if (ancestor := ancestor and parents[types.index(ancestor)]) == name:
+                raise ValueError(f"In {text.where(row)}, {name!r} is its own ancestor.")
+    return tuple(parents)
+
+
+def _refuse_idle_rows(table: MarkerTable, source: str) -> None:
+    levels, names = table.inherited(), np.array(table.types)
+    if empty := names[np.isnan(levels).all(axis=1)].tolist():
         raise ValueError(
             f"In {source}, the row of {listing(empty)} has no sign, so it constrains nothing. "
             "Give it one or delete it: cells that fit no row are left unassigned."
         )
+    for name, parent in table.lineage().items():
+        own, above = (levels[table.types.index(row)] for row in (name, parent))
+        if (clash := ((own == -1) != (above == -1)) & ~np.isnan(above)).any():
+            raise ValueError(
+                f"In {source}, {name!r} contradicts its parent {parent!r} in "
+                f"{table.markers[clash.argmax()]!r}, so no cell can be both."
+            )
     alike: dict[bytes, list[str]] = {}
-    for name, row in zip(types, signs, strict=True):
-        alike.setdefault(row.tobytes(), []).append(name)
+    for name, row in zip(table.types, levels, strict=True):
+        alike.setdefault(np.nan_to_num(row, nan=9).tobytes(), []).append(name)
     if twins := [listing(names) for names in alike.values() if len(names) > 1]:
         raise ValueError(
             f"In {source}, rows with identical signs cannot be told apart: {'; '.join(twins)}. "

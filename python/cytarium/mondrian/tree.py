@@ -1,14 +1,15 @@
 """One gating hierarchy, with its cuts in the data's units."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Self, TypeAlias
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from cytarium._base.cells import require_markers
+from cytarium._base.scale import Scale, ScaleTally
 from cytarium._base.verb import FrameT
 from cytarium.mondrian.grid import Doubles
 
@@ -62,29 +63,28 @@ def path_name(path: Path) -> str:
     return " ".join(map(str, path))
 
 
+def grown(
+    nodes: NDArray[np.int32], positions: Doubles, markers: Sequence[str], types: Sequence[str]
+) -> Node:
+    """Return the root of a `Forest` that holds one tree. A row past `types` has no type."""
+    branches: list[Node] = []
+    for (marker, row), position in zip(nodes[::-1].tolist(), positions[::-1], strict=True):
+        if marker < 0:
+            branches.append(Leaf(types[row] if row < len(types) else None))
+        else:
+            low, high = branches.pop(), branches.pop()
+            branches.append(Cut(markers[marker], float(position), low, high))
+    return branches.pop()
+
+
 @dataclass(frozen=True)
 class Tree:
     """A binary tree of cuts. A type may have several leaves, and then is their union."""
 
     root: Node
-
-    @classmethod
-    def of(
-        cls,
-        nodes: NDArray[np.int32],
-        positions: Doubles,
-        markers: Sequence[str],
-        types: Sequence[str],
-    ) -> Self:
-        """Build a tree from the nodes of a `Forest` that holds one. A row past `types` has none."""
-        branches: list[Node] = []
-        for (marker, row), position in zip(nodes[::-1].tolist(), positions[::-1], strict=True):
-            if marker < 0:
-                branches.append(Leaf(types[row] if row < len(types) else None))
-            else:
-                low, high = branches.pop(), branches.pop()
-                branches.append(Cut(markers[marker], float(position), low, high))
-        return cls(branches.pop())
+    _scale: Scale | None = field(default=None, compare=False, repr=False)
+    """That of the model's training cells, in its `_markers`."""
+    _markers: tuple[str, ...] = field(default=(), compare=False, repr=False)
 
     def walk(self) -> Iterator[tuple[Path, Node]]:
         """Yield each node with the path to it: a cut, its low side, then its high side."""
@@ -104,7 +104,7 @@ class Tree:
         return [(path, node) for path, node in self.walk() if isinstance(node, Leaf)]
 
     def expr(self, prefix: str = "") -> pl.Expr:
-        """Return `cell_type` by this tree alone, as a plain polars expression.
+        """Return `cell_type` by this tree alone, as a polars expression.
 
         A cell with a null or NaN in a marker on its path gets a null.
         """
@@ -119,7 +119,23 @@ class Tree:
             return pl.when(below).then(code(node.low)).when(above).then(code(node.high))
 
         named = code(self.root).replace_strict(range(len(names)), names, return_dtype=pl.String)
-        return named.alias(prefix + "cell_type")
+        return pl.when(self._on_scale()).then(named).alias(prefix + "cell_type")
+
+    def _on_scale(self) -> pl.Expr:
+        """Return an expression that is true, or raises for cells on another scale."""
+        used = sorted({cut.marker for _, cut in self.cuts()} & set(self._markers))
+        if self._scale is None or not used:
+            return pl.lit(True)
+        tally = ScaleTally(self._scale.among(list(map(self._markers.index, used))), used)
+
+        def check(batch: pl.Series) -> pl.Series:
+            if len(batch):
+                columns = [column.cast(pl.Float32).to_numpy() for column in batch.struct.unnest()]
+                tally.refuse_stream(tally.add(columns), len(batch))
+            return pl.Series(np.ones(len(batch), bool))
+
+        cells = pl.struct(pl.selectors.by_name(used))
+        return cells.map_batches(check, pl.Boolean, is_elementwise=True)
 
     def predict(self, data: FrameT, *, prefix: str = "") -> FrameT:
         """Add `cell_type` by this tree alone, and drop the probability of an earlier one."""

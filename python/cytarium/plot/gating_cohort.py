@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from cytarium._base.cells import Frame, schema_of
 from cytarium._base.checks import require_columns
-from cytarium.mondrian.cuts import FAR
+from cytarium.mondrian.frames import FAR
 from cytarium.plot import figures, painting
 from cytarium.plot.cells import label_figure
 from cytarium.plot.colors import GREY, PALETTE

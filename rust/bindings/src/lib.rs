@@ -21,7 +21,9 @@ mod _core {
     #[pymodule_export]
     use crate::gpu::{ScaledCodes, shaders, stage, unstage};
     #[pymodule_export]
-    use crate::mondrian::mondrian;
+    use crate::mondrian::{
+        Classifier, CutPrior, DrawnTrees, Draws, Tally, Tolerance, Votes, draw_cuts, draw_trees,
+    };
     #[pymodule_export]
     use crate::nodes::{Merges, Phase, Surface, hierarchy, sum_squares, tsne};
     #[pymodule_export]

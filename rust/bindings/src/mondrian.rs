@@ -1,243 +1,291 @@
-//! Mondrian-process gating. Settings arrive as objects, and are read by attribute.
+//! Mondrian-process gating.
 
+use cytarium_core::mondrian as kernels;
+use numpy::ndarray::{ArrayView1, Axis};
+use numpy::{
+    IntoPyArray, PyArray1, PyArray2, PyArray4, PyReadonlyArray1, PyReadonlyArray2,
+    PyReadonlyArray3, PyReadonlyArray4, PyReadwriteArray1, PyReadwriteArray2,
+};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
-#[pymodule]
-pub mod mondrian {
-    use cytarium_core::mondrian as core;
-    use numpy::{
-        IntoPyArray, PyArray1, PyArray2, PyArray3, PyReadonlyArray1, PyReadonlyArray2,
-        PyReadonlyArray3, PyReadwriteArray1, PyReadwriteArray2,
+use crate::arrays::{PyColumns, columns};
+use crate::errors::to_python;
+use crate::runtime::{run, run_reporting};
+
+/// The Beta laws of cuts, with the lowest and highest edge that each marker allows.
+#[pyclass(frozen)]
+pub struct CutPrior(kernels::CutPrior);
+
+#[pymethods]
+impl CutPrior {
+    #[new]
+    #[pyo3(signature = (*, bins, phi, bounds))]
+    fn new(bins: u8, phi: (f64, f64), bounds: Vec<(u8, u8)>) -> PyResult<Self> {
+        let prior = kernels::CutPrior::new(bins, phi, bounds);
+        prior.map(Self).map_err(to_python)
+    }
+}
+
+/// Trees in preorder: (marker, lean) for a cut or (-1, row) for a leaf, and each cut's edge.
+#[pyclass(frozen, get_all)]
+pub struct DrawnTrees {
+    nodes: Py<PyArray2<i32>>,
+    cuts: Py<PyArray1<u8>>,
+}
+
+#[pyfunction]
+#[pyo3(signature = (signs, *, sides, lengths, lifetime, gamma, per_blank, prior, trees, seed))]
+#[allow(clippy::too_many_arguments)]
+pub fn draw_trees(
+    signs: PyReadonlyArray2<i8>,
+    sides: Option<PyReadonlyArray2<i8>>,
+    lengths: Vec<f64>,
+    lifetime: f64,
+    gamma: [f64; 3],
+    per_blank: f64,
+    prior: &CutPrior,
+    trees: usize,
+    seed: u64,
+) -> PyResult<DrawnTrees> {
+    let py = signs.py();
+    let prior = kernels::TreePrior {
+        signs: signs.as_array(),
+        sides: sides.as_ref().map(|sides| sides.as_array()),
+        lengths: &lengths,
+        lifetime,
+        gamma,
+        per_blank,
+        cuts: &prior.0,
     };
-    use pyo3::prelude::*;
+    let (forest, cuts) = run(py, |_| prior.draw(trees, seed))?;
+    Ok(DrawnTrees {
+        nodes: forest.to_array().into_pyarray(py).unbind(),
+        cuts: cuts.into_pyarray(py).unbind(),
+    })
+}
 
-    use crate::arrays::{PyColumns, columns};
-    use crate::errors::to_python;
-    use crate::runtime::{run, run_reporting};
+/// The cuts (sweeps x nodes) and log likelihoods (sweeps x trees) after each sweep.
+#[pyclass(frozen, get_all)]
+pub struct Draws {
+    cuts: Py<PyArray2<u8>>,
+    scores: Py<PyArray2<f64>>,
+}
 
-    type Pair<'py, A, B> = (Bound<'py, A>, Bound<'py, B>);
+#[pyfunction]
+#[pyo3(signature = (nodes, cuts, *, prior, bins, sweeps, seed, advance = None))]
+pub fn draw_cuts(
+    nodes: PyReadonlyArray2<i32>,
+    cuts: PyReadonlyArray1<u8>,
+    prior: &CutPrior,
+    bins: PyReadonlyArray2<u8>,
+    sweeps: usize,
+    seed: u64,
+    advance: Option<Py<PyAny>>,
+) -> PyResult<Draws> {
+    let (py, start) = (nodes.py(), cuts.as_slice()?);
+    let forest = kernels::Forest::from_array(nodes.as_array(), prior.0.markers(), usize::MAX);
+    let sampler = kernels::Sampler {
+        forest: &forest.map_err(to_python)?,
+        prior: &prior.0,
+        bins: bins.as_array(),
+    };
+    let draws = run_reporting(py, advance.as_ref(), |control| {
+        sampler.run(start, sweeps, seed, control)
+    })?;
+    Ok(Draws {
+        cuts: draws.cuts.into_pyarray(py).unbind(),
+        scores: draws.scores.into_pyarray(py).unbind(),
+    })
+}
 
-    #[derive(FromPyObject)]
-    struct CutLaw {
-        bins: u8,
-        phi: (f64, f64),
-        bounds: Vec<(u8, u8)>,
+/// How many contradictions each component bears.
+#[pyclass(frozen)]
+pub struct Tolerance(kernels::Tolerance);
+
+#[pymethods]
+impl Tolerance {
+    #[new]
+    #[pyo3(signature = (*, contradictions, steepness, distrust))]
+    fn new(contradictions: PyReadonlyArray1<f32>, steepness: f32, distrust: f32) -> Self {
+        Self(kernels::Tolerance {
+            contradictions: contradictions.as_array().to_vec(),
+            steepness,
+            distrust,
+        })
     }
+}
 
-    impl CutLaw {
-        fn prior(self) -> PyResult<core::CutPrior> {
-            core::CutPrior::new(self.bins, self.phi, self.bounds).map_err(to_python)
-        }
-    }
+/// Trees that vote for components.
+#[pyclass(frozen)]
+pub struct Votes(kernels::Votes);
 
-    #[derive(FromPyObject)]
-    struct TreeLaw {
-        lengths: Vec<f64>,
-        lifetime: f64,
-        gamma: [f64; 3],
-        per_blank: f64,
-        decisive: bool,
-    }
-
-    #[derive(FromPyObject)]
-    struct Leaves {
-        full: bool,
-        weighted: bool,
-        floor: f64,
-        broad: f64,
-        ballast: f64,
-    }
-
-    #[derive(FromPyObject)]
-    struct Trees<'py> {
-        nodes: PyReadonlyArray2<'py, i32>,
-        cuts: PyReadonlyArray1<'py, u8>,
-    }
-
-    #[derive(FromPyObject)]
-    struct Training<'py> {
-        bins: PyReadonlyArray2<'py, u8>,
-        chance: PyReadonlyArray1<'py, f32>,
-        affinity: Option<PyReadonlyArray2<'py, f32>>,
-    }
-
-    #[derive(FromPyObject)]
-    struct Emissions<'py> {
-        means: PyReadonlyArray2<'py, f32>,
-        whitening: PyReadonlyArray3<'py, f32>,
-        offsets: PyReadonlyArray1<'py, f32>,
-        power: f32,
-        sharing: PyReadonlyArray2<'py, f32>,
+#[pymethods]
+impl Votes {
+    #[new]
+    #[pyo3(signature = (*, nodes, markers, sharing, anchor, slack))]
+    fn new(
+        nodes: PyReadonlyArray2<i32>,
+        markers: usize,
+        sharing: PyReadonlyArray2<f32>,
         anchor: f32,
         slack: f32,
-        signs: PyReadonlyArray2<'py, i8>,
-        ramps: PyReadonlyArray3<'py, f32>,
-        strictness: f32,
-        tolerances: PyReadonlyArray1<'py, f32>,
-        steepness: f32,
-        sparse: f32,
-        distrust: f32,
+    ) -> PyResult<Self> {
+        let sharing = sharing.as_array().to_owned();
+        let forest = kernels::Forest::from_array(nodes.as_array(), markers, sharing.nrows());
+        Ok(Self(kernels::Votes {
+            forest: forest.map_err(to_python)?,
+            sharing,
+            anchor,
+            slack,
+        }))
     }
+}
 
-    impl From<Emissions<'_>> for core::Emissions {
-        fn from(given: Emissions<'_>) -> Self {
-            Self {
-                means: given.means.as_array().to_owned(),
-                whitening: given.whitening.as_array().to_owned(),
-                offsets: given.offsets.as_array().to_owned(),
-                power: given.power,
-                sharing: given.sharing.as_array().to_owned(),
-                anchor: given.anchor,
-                slack: given.slack,
-                signs: given.signs.as_array().to_owned(),
-                ramps: given.ramps.as_array().to_owned(),
-                strictness: given.strictness,
-                tolerances: given.tolerances.as_array().to_owned(),
-                steepness: given.steepness,
-                sparse: given.sparse,
-                distrust: given.distrust,
-            }
-        }
-    }
+#[pyclass(frozen, get_all)]
+pub struct Tally {
+    moments: Py<PyArray4<f64>>,
+    histograms: Py<PyArray4<u32>>,
+}
 
-    #[derive(FromPyObject)]
-    struct Grid {
-        bins: u8,
-        origin: Vec<f32>,
-        scale: Vec<f32>,
-    }
+/// A fitted model. The first axis of `means`, `whitening` and `ramps` runs over the mixtures, and
+/// that of `origins`, `scales`, `offsets`, `limits` and `cuts` over the samples.
+///
+/// `entries` holds the (component, marker) of each ramp (start, slope, weight), and of each
+/// limit (low, high).
+#[pyclass(frozen)]
+pub struct Classifier(kernels::Classifier);
 
-    /// Draws trees from a table's prior; returns their nodes and cuts.
-    #[pyfunction]
-    fn draw<'py>(
-        signs: PyReadonlyArray2<'py, i8>,
-        tree_law: TreeLaw,
-        cut_law: CutLaw,
-        trees: usize,
-        seed: u64,
-    ) -> PyResult<Pair<'py, PyArray2<i32>, PyArray1<u8>>> {
-        let py = signs.py();
-        let prior = core::TreePrior {
-            signs: signs.as_array(),
-            lengths: &tree_law.lengths,
-            lifetime: tree_law.lifetime,
-            gamma: tree_law.gamma,
-            per_blank: tree_law.per_blank,
-            decisive: tree_law.decisive,
-            cuts: &cut_law.prior()?,
-        };
-        let (forest, cuts) = run(py, |_| prior.draw(trees, seed))?;
-        Ok((forest.to_array().into_pyarray(py), cuts.into_pyarray(py)))
-    }
-
-    /// Runs a chain from each tree; returns the cuts and log likelihoods after each sweep.
-    #[pyfunction]
+#[pymethods]
+impl Classifier {
+    #[new]
+    #[pyo3(signature = (
+        *, bins, types, labels, means, whitening, entries, ramps, power, strictness, tolerance,
+        votes, origins, scales, offsets, limits, cuts
+    ))]
     #[allow(clippy::too_many_arguments)]
-    fn sample<'py>(
-        trees: Trees<'py>,
-        cut_law: CutLaw,
-        spread: Option<Vec<f64>>,
-        leaves: Leaves,
-        training: Training<'py>,
-        sweeps: usize,
-        seed: u64,
-        advance: Option<Py<PyAny>>,
-    ) -> PyResult<Pair<'py, PyArray2<u8>, PyArray2<f64>>> {
-        let (py, prior) = (trees.nodes.py(), cut_law.prior()?);
-        let affinity = training.affinity.as_ref().map(|array| array.as_array());
-        let rows = affinity.map_or(usize::MAX, |array| array.ncols());
-        let forest = core::Forest::from_array(trees.nodes.as_array(), prior.markers(), rows);
-        let sampler = core::Sampler {
-            forest: &forest.map_err(to_python)?,
-            prior: &prior,
-            spread: spread.as_deref(),
-            leaves: core::Leaves {
-                full: leaves.full,
-                weighted: leaves.weighted,
-                floor: leaves.floor,
-                broad: leaves.broad,
-                ballast: leaves.ballast,
-            },
-            training: core::Training {
-                bins: training.bins.as_array(),
-                chance: training.chance.as_slice()?,
-                affinity,
-            },
+    fn new(
+        bins: u8,
+        types: usize,
+        labels: Vec<usize>,
+        means: PyReadonlyArray3<f32>,
+        whitening: PyReadonlyArray4<f32>,
+        entries: Vec<[usize; 2]>,
+        ramps: PyReadonlyArray3<f32>,
+        power: f32,
+        strictness: f32,
+        tolerance: Option<&Tolerance>,
+        votes: Option<&Votes>,
+        origins: PyReadonlyArray2<f32>,
+        scales: PyReadonlyArray2<f32>,
+        offsets: PyReadonlyArray3<f32>,
+        limits: PyReadonlyArray3<f32>,
+        cuts: PyReadonlyArray2<u8>,
+    ) -> PyResult<Self> {
+        let (means, whitening, ramps) = (means.as_array(), whitening.as_array(), ramps.as_array());
+        let (origins, scales, cuts) = (origins.as_array(), scales.as_array(), cuts.as_array());
+        let (offsets, limits) = (offsets.as_array(), limits.as_array());
+        let (mixtures, samples) = (means.len_of(Axis(0)), origins.nrows());
+        if whitening.len_of(Axis(0)) != mixtures
+            || ramps.dim() != (mixtures, entries.len(), 3)
+            || limits.dim() != (samples, entries.len(), 2)
+            || [scales.nrows(), offsets.len_of(Axis(0)), cuts.nrows()] != [samples; 3]
+        {
+            return Err(PyValueError::new_err(
+                "the parts of the model differ in size",
+            ));
+        }
+        let ramp = |(&[component, marker], row): (&[usize; 2], ArrayView1<f32>)| kernels::Ramp {
+            component,
+            marker,
+            start: row[0],
+            slope: row[1],
+            weight: row[2],
         };
-        let start = trees.cuts.as_slice()?;
-        let draws = run_reporting(py, advance.as_ref(), |control| {
-            sampler.run(start, sweeps, seed, control)
-        })?;
-        Ok((draws.cuts.into_pyarray(py), draws.scores.into_pyarray(py)))
-    }
-
-    /// Returns each row's total share of the cells, and its Student-t weighted moments.
-    #[pyfunction]
-    fn moments<'py>(
-        bins: PyReadonlyArray2<'py, u8>,
-        shares: PyReadonlyArray2<'py, f32>,
-        emissions: Emissions<'py>,
-    ) -> PyResult<Pair<'py, PyArray1<f64>, PyArray3<f64>>> {
-        let py = bins.py();
-        let (bins, shares, emissions) = (bins.as_array(), shares.as_array(), emissions.into());
-        let (totals, sums) = run(py, |control| {
-            core::moments(bins, shares, &emissions, control)
-        })?;
-        Ok((totals.into_pyarray(py), sums.into_pyarray(py)))
-    }
-
-    /// A fitted model for the cells of one sample.
-    #[pyclass(frozen)]
-    struct Classifier(core::Classifier);
-
-    #[pymethods]
-    impl Classifier {
-        #[new]
-        fn new(
-            trees: Trees<'_>,
-            grid: Grid,
-            emissions: Option<Emissions<'_>>,
-            rows: usize,
-            types: usize,
-            limits: Vec<(usize, usize, f32, f32)>,
-        ) -> PyResult<Self> {
-            let forest = core::Forest::from_array(trees.nodes.as_array(), grid.origin.len(), rows);
-            let classifier = core::Classifier {
-                forest: forest.map_err(to_python)?,
-                cuts: trees.cuts.as_array().to_vec(),
-                bins: grid.bins,
-                origin: grid.origin,
-                scale: grid.scale,
-                emissions: emissions.map(Into::into),
-                rows,
-                types,
-                limits,
-            };
-            classifier.validated().map(Self).map_err(to_python)
-        }
-
-        fn probabilities(
-            &self,
-            py: Python<'_>,
-            cells: PyColumns<'_>,
-            mut out: PyReadwriteArray2<'_, f32>,
-        ) -> PyResult<()> {
-            let (cells, out) = (columns(&cells)?, out.as_array_mut());
-            run(py, |control| self.0.probabilities(&cells, out, control))
-        }
-
-        fn predict(
-            &self,
-            py: Python<'_>,
-            cells: PyColumns<'_>,
-            mut labels: PyReadwriteArray1<'_, u16>,
-            mut chances: PyReadwriteArray1<'_, f32>,
-        ) -> PyResult<()> {
-            let cells = columns(&cells)?;
-            let (labels, chances) = (labels.as_array_mut(), chances.as_array_mut());
-            run(py, |control| {
-                self.0.predict(&cells, labels, chances, control)
+        let mixture = |at: usize| {
+            let ramps = ramps.index_axis(Axis(0), at);
+            kernels::Mixture {
+                means: means
+                    .index_axis(Axis(0), at)
+                    .as_standard_layout()
+                    .into_owned(),
+                whitening: whitening
+                    .index_axis(Axis(0), at)
+                    .as_standard_layout()
+                    .into_owned(),
+                ramps: entries.iter().zip(ramps.rows()).map(ramp).collect(),
+            }
+        };
+        let limit = |(&[component, marker], row): (&[usize; 2], ArrayView1<f32>)| {
+            (row[0].is_finite() || row[1].is_finite()).then(|| kernels::Limit {
+                component,
+                marker,
+                low: row[0],
+                high: row[1],
             })
-        }
+        };
+        let sample = |at: usize| {
+            let limits = limits.index_axis(Axis(0), at);
+            kernels::Sample {
+                origin: origins.row(at).to_vec(),
+                scale: scales.row(at).to_vec(),
+                offsets: offsets.index_axis(Axis(0), at).to_owned(),
+                limits: entries
+                    .iter()
+                    .zip(limits.rows())
+                    .filter_map(limit)
+                    .collect(),
+                cuts: cuts.row(at).to_vec(),
+            }
+        };
+        let classifier = kernels::Classifier {
+            bins,
+            types,
+            labels,
+            mixtures: (0..mixtures).map(mixture).collect(),
+            scoring: kernels::Scoring {
+                power,
+                strictness,
+                tolerance: tolerance.map(|tolerance| tolerance.0.clone()),
+            },
+            votes: votes.map(|votes| votes.0.clone()),
+            samples: (0..samples).map(sample).collect(),
+        };
+        classifier.validated().map(Self).map_err(to_python)
+    }
+
+    fn probabilities(
+        &self,
+        sample: usize,
+        cells: PyColumns<'_>,
+        mut out: PyReadwriteArray2<'_, f32>,
+    ) -> PyResult<()> {
+        let (py, cells, out) = (out.py(), columns(&cells)?, out.as_array_mut());
+        run(py, |control| {
+            self.0.probabilities(sample, &cells, out, control)
+        })
+    }
+
+    fn predict(
+        &self,
+        sample: usize,
+        cells: PyColumns<'_>,
+        mut labels: PyReadwriteArray1<'_, u16>,
+        mut chances: PyReadwriteArray1<'_, f32>,
+    ) -> PyResult<()> {
+        let (py, cells) = (labels.py(), columns(&cells)?);
+        let (labels, chances) = (labels.as_array_mut(), chances.as_array_mut());
+        run(py, |control| {
+            self.0.predict(sample, &cells, labels, chances, control)
+        })
+    }
+
+    fn tally(&self, py: Python<'_>, cells: PyColumns<'_>, ends: Vec<usize>) -> PyResult<Tally> {
+        let cells = columns(&cells)?;
+        let tally = run(py, |control| self.0.tally(&cells, &ends, control))?;
+        Ok(Tally {
+            moments: tally.moments.into_pyarray(py).unbind(),
+            histograms: tally.histograms.into_pyarray(py).unbind(),
+        })
     }
 }

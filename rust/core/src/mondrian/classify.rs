@@ -1,89 +1,111 @@
-//! Each cell's probability of each row, from the trees' votes and the rows' emission densities.
-//!
-//! Loops run over a block of cells at a time, in plain arithmetic that the compiler vectorizes.
+//! Each cell's probability of each type, as the mean over a model's mixtures.
 
-use fearless_simd::{Level, dispatch};
-use ndarray::{ArrayViewMut1, ArrayViewMut2, Axis, aview1, s};
+use std::ops::Range;
+
+use fearless_simd::{dispatch, prelude::*};
+use ndarray::{Array2, ArrayViewMut1, ArrayViewMut2, Axis, aview1, s};
 use rayon::prelude::*;
 
-use super::{Emissions, Forest, Node};
+use super::mixture::Block;
+use super::{BLOCK, Lanes, Mixture, Scoring, Votes};
 use crate::{Columns, Control, Result, require};
 
-pub(super) const BLOCK: usize = 256;
-/// Adding this rounds a small number to a whole one, which the low bits then hold.
-pub(super) const ROUNDER: f32 = 12_582_912.0;
-/// Breaking a limit counts as this many contradictions, so that a like type gets the cell.
-const BREACH: f32 = 10.0;
 /// The cells of one parallel task.
-const TASK: usize = 8 * BLOCK;
+const TASK: usize = 32 * BLOCK;
 
-pub(super) type Lanes<T> = [T; BLOCK];
-
-/// A fitted model for the cells of one sample.
-#[derive(Debug, Clone)]
-pub struct Classifier {
-    pub forest: Forest,
-    pub cuts: Vec<u8>,
-    pub bins: u8,
-    /// A value `x` lies at `(x - origin) * scale` on its marker's grid.
-    pub origin: Vec<f32>,
-    pub scale: Vec<f32>,
-    /// Without emissions, a row's probability is its share of the votes.
-    pub emissions: Option<Emissions>,
-    pub rows: usize,
-    /// The rows from this one on stand for cells of no type.
-    pub types: usize,
-    /// (row, marker, low, high): a cell outside `low..high` never has this row's type.
-    pub limits: Vec<(usize, usize, f32, f32)>,
+/// A cell outside `low..high`, in the data's units, never belongs to this component.
+#[derive(Debug, Clone, Copy)]
+pub struct Limit {
+    pub component: usize,
+    pub marker: usize,
+    pub low: f32,
+    pub high: f32,
 }
 
-pub(super) struct Block {
-    values: Vec<Lanes<f32>>,
-    pub places: Vec<Lanes<f32>>,
-    bins: Vec<Lanes<u8>>,
-    pub votes: Vec<Lanes<u8>>,
-    /// The cells that reach each high side still to be walked.
-    waiting: Vec<Lanes<u8>>,
-    pub contradictions: Vec<Lanes<f32>>,
-    pub probabilities: Vec<Lanes<f32>>,
+impl Limit {
+    #[inline(always)]
+    pub(super) fn admits(&self, value: f32) -> bool {
+        (value >= self.low) & (value < self.high)
+    }
+}
+
+/// What one sample has of its own.
+#[derive(Debug, Clone)]
+pub struct Sample {
+    /// A value `x` is in bin `floor((x - origin) * scale)` of its marker.
+    pub origin: Vec<f32>,
+    pub scale: Vec<f32>,
+    /// Mixtures by components: the constant of each score.
+    pub offsets: Array2<f32>,
+    pub limits: Vec<Limit>,
+    /// The cuts of the trees that vote, if any do.
+    pub cuts: Vec<u8>,
+}
+
+/// A fitted model. Its mixtures have the same components, and count equally.
+#[derive(Debug, Clone)]
+pub struct Classifier {
+    pub bins: u8,
+    pub types: usize,
+    /// The type of each component, or `types` for cells of no type.
+    pub labels: Vec<usize>,
+    pub mixtures: Vec<Mixture>,
+    pub scoring: Scoring,
+    pub votes: Option<Votes>,
+    pub samples: Vec<Sample>,
 }
 
 impl Classifier {
     /// # Errors
-    /// [`crate::Error::Invalid`] unless the parts agree in their markers, rows and nodes.
+    /// [`crate::Error::Invalid`] unless the parts agree in their markers, components and nodes.
     pub fn validated(self) -> Result<Self> {
-        let (rows, markers) = (self.rows, self.origin.len());
+        require!(!self.mixtures.is_empty(), "there is no mixture");
+        let (components, markers) = (self.labels.len(), self.markers());
+        let nodes = self.votes.as_ref().map_or(0, |votes| votes.forest.nodes());
+        let inside = |limit: &Limit| limit.component < components && limit.marker < markers;
+        let fits = |sample: &Sample| {
+            [sample.origin.len(), sample.scale.len()] == [markers; 2]
+                && sample.offsets.dim() == (self.mixtures.len(), components)
+                && sample.limits.iter().all(inside)
+                && sample.cuts.len() == nodes
+        };
+        let tolerance = self.scoring.tolerance.as_ref();
         require!(
-            self.emissions
-                .as_ref()
-                .is_none_or(|e| e.fits(rows, markers))
-                && self.cuts.len() == self.forest.nodes()
-                && self.scale.len() == markers
-                && (1..=rows).contains(&self.types)
-                && self.limits.iter().all(|l| l.0 < rows && l.1 < markers)
-                && self.bins > 1
-                && self.forest.trees() <= u8::MAX.into(),
+            self.bins > 1
+                && self.labels.iter().all(|&label| label <= self.types)
+                && self.mixtures.iter().all(|m| m.fits(components, markers))
+                && tolerance.is_none_or(|t| t.contradictions.len() == components)
+                && self.votes.as_ref().is_none_or(|votes| {
+                    votes.sharing.dim() == (components, components)
+                        && votes.forest.trees() <= u8::MAX.into()
+                })
+                && self.samples.iter().all(fits),
             "the parts of the model differ in size"
         );
         Ok(self)
     }
 
-    /// Writes the probability of each row (rows by cells). What a column lacks of 1 is the
-    /// probability that no row fits.
+    pub fn markers(&self) -> usize {
+        self.mixtures[0].means.ncols()
+    }
+
+    /// Writes the probability of each type, and then of none (types + 1 by cells).
     ///
     /// # Errors
     /// [`crate::Error::NotFinite`], [`crate::Error::Stopped`], or a mismatch in size.
     pub fn probabilities(
         &self,
+        sample: usize,
         cells: &Columns,
         mut out: ArrayViewMut2<f32>,
         control: &Control,
     ) -> Result<()> {
-        require!(out.dim() == (self.rows, cells.cells()), "wrong output size");
+        let size = (self.types + 1, cells.cells());
+        require!(out.dim() == size, "wrong output size");
         let parts = out.axis_chunks_iter_mut(Axis(1), TASK).collect();
-        self.each_block(cells, parts, control, |part, run, block| {
-            for (row, shares) in block.probabilities.iter().enumerate() {
-                let mut place = part.slice_mut(s![row, run.clone()]);
+        self.each_block(sample, cells, parts, control, |part, run, shares| {
+            for (label, shares) in shares.iter().enumerate() {
+                let mut place = part.slice_mut(s![label, run.clone()]);
                 place.assign(&aview1(&shares[..run.len()]));
             }
         })
@@ -96,6 +118,7 @@ impl Classifier {
     /// As [`Self::probabilities`].
     pub fn predict(
         &self,
+        sample: usize,
         cells: &Columns,
         mut labels: ArrayViewMut1<u16>,
         mut chances: ArrayViewMut1<f32>,
@@ -105,144 +128,106 @@ impl Classifier {
         require!(sizes == [cells.cells(); 2], "wrong output size");
         let labels = labels.axis_chunks_iter_mut(Axis(0), TASK);
         let parts = labels.zip(chances.axis_chunks_iter_mut(Axis(0), TASK));
-        self.each_block(cells, parts.collect(), control, |part, run, block| {
-            let (mut label, mut best, mut none) = ([0u32; BLOCK], [0.0; BLOCK], [1.0; BLOCK]);
-            for (row, shares) in block.probabilities[..self.types].iter().enumerate() {
+        self.each_block(sample, cells, parts.collect(), control, |part, run, all| {
+            let (mut label, mut best) = ([0u32; BLOCK], [0.0; BLOCK]);
+            for (index, shares) in all[..self.types].iter().enumerate() {
                 for i in 0..BLOCK {
                     let better = shares[i] > best[i];
-                    label[i] = if better { row as u32 } else { label[i] };
+                    label[i] = if better { index as u32 } else { label[i] };
                     best[i] = if better { shares[i] } else { best[i] };
-                    none[i] -= shares[i];
                 }
             }
             for (i, cell) in run.enumerate() {
-                let named = best[i] >= none[i];
+                let named = best[i] >= all[self.types][i];
                 part.0[cell] = if named { label[i] } else { self.types as u32 } as u16;
                 part.1[cell] = best[i].min(1.0);
             }
         })
     }
 
-    /// Calls `write(part, cells of the part, block)` for each block of each task's part.
+    /// Calls `write(part, cells of the part, probabilities)` for each block of each task's part.
     fn each_block<Part: Send>(
         &self,
+        sample: usize,
         cells: &Columns,
         parts: Vec<Part>,
         control: &Control,
-        write: impl Fn(&mut Part, std::ops::Range<usize>, &Block) + Sync,
+        write: impl Fn(&mut Part, Range<usize>, &[Lanes<f32>]) + Sync,
     ) -> Result<()> {
-        let markers = self.origin.len();
-        require!(cells.markers() == markers, "wrong number of markers");
-        let new_block = || Block {
-            values: vec![[0.0; BLOCK]; markers],
-            places: vec![[0.0; BLOCK]; markers],
-            bins: vec![[0; BLOCK]; markers],
-            votes: vec![[0; BLOCK]; self.rows],
-            waiting: Vec::new(),
-            contradictions: vec![[0.0; BLOCK]; self.rows],
-            probabilities: vec![[0.0; BLOCK]; self.rows],
-        };
+        require!(cells.markers() == self.markers(), "wrong number of markers");
+        require!(sample < self.samples.len(), "there is no such sample");
+        let sample = &self.samples[sample];
+        let scratch = || (Block::new(self), vec![[0.0; BLOCK]; self.types + 1]);
         let tasks = parts.into_par_iter().enumerate();
-        tasks.try_for_each_init(new_block, |block, (task, mut part)| {
+        tasks.try_for_each_init(scratch, |(block, shares), (task, mut part)| {
             let length = TASK.min(cells.cells() - task * TASK);
             for start in (0..length).step_by(BLOCK) {
                 control.check()?;
                 let run = start..length.min(start + BLOCK);
-                for (marker, values) in block.values.iter_mut().enumerate() {
-                    cells.read(marker, task * TASK + start, &mut values[..run.len()])?;
-                }
-                dispatch!(Level::new(), _simd => self.fill(block));
-                write(&mut part, run, block);
+                let rows = task * TASK + run.start..task * TASK + run.end;
+                dispatch!(control.level(), simd => {
+                    self.read(simd, sample, cells, rows, block)?;
+                    self.average(simd, sample, block, shares);
+                    write(&mut part, run, shares);
+                    Ok::<_, crate::Error>(())
+                })?;
             }
             Ok(())
         })
     }
 
+    /// Puts these `rows` of a sample's cells into the block.
     #[inline(always)]
-    fn fill(&self, block: &mut Block) {
-        for (marker, values) in block.values.iter().enumerate() {
-            let (origin, scale) = (self.origin[marker], self.scale[marker]);
-            for (place, value) in block.places[marker].iter_mut().zip(values) {
-                // The centre of bin `b` is at place `b`, which is where training puts its cells.
-                *place = (value - origin) * scale - 0.5;
-            }
-        }
-        if let Some(emissions) = &self.emissions {
-            emissions.contradict(block);
-            self.limit(&block.values, &mut block.contradictions, |count| {
-                count + BREACH
-            });
-        }
+    pub(super) fn read<S: Simd>(
+        &self,
+        simd: S,
+        sample: &Sample,
+        cells: &Columns,
+        rows: Range<usize>,
+        block: &mut Block,
+    ) -> Result<()> {
         let top = f32::from(self.bins - 1);
-        for (places, bins) in block.places.iter_mut().zip(&mut block.bins) {
+        for (marker, values) in block.values.iter_mut().enumerate() {
+            cells.read(marker, rows.start, &mut values[..rows.len()])?;
+            let (origin, scale) = (sample.origin[marker], sample.scale[marker]);
+            let (unbounded, places) = (&mut block.unbounded[marker], &mut block.places[marker]);
             for i in 0..BLOCK {
-                places[i] = places[i].clamp(0.0, top);
-                bins[i] = (places[i] + ROUNDER).to_bits() as u8;
+                unbounded[i] = ((values[i] - origin) * scale - 0.5).clamp(-1e30, 1e30);
+                places[i] = unbounded[i].clamp(0.0, top);
             }
         }
-        self.vote(block);
-        let per_vote = 1.0 / self.forest.trees() as f32;
-        match &self.emissions {
-            Some(emissions) => emissions.score(block, per_vote),
-            None => {
-                for (shares, votes) in block.probabilities.iter_mut().zip(&block.votes) {
-                    for i in 0..BLOCK {
-                        shares[i] = f32::from(votes[i]) * per_vote;
-                    }
+        if let Some(votes) = &self.votes {
+            votes.support(simd, &sample.cuts, block);
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn average<S: Simd>(
+        &self,
+        simd: S,
+        sample: &Sample,
+        block: &mut Block,
+        out: &mut [Lanes<f32>],
+    ) {
+        let weight = 1.0 / self.mixtures.len() as f32;
+        out.fill([0.0; BLOCK]);
+        for (mixture, offsets) in self.mixtures.iter().zip(sample.offsets.rows()) {
+            mixture.score(simd, &self.scoring, sample, offsets, block);
+            for (shares, &label) in block.probabilities.iter().zip(&self.labels) {
+                for (sum, share) in out[label].iter_mut().zip(shares) {
+                    *sum += weight * share;
                 }
             }
         }
-        self.limit(&block.values, &mut block.probabilities, |_| 0.0);
-    }
-
-    /// Changes the entry of `by_row` for each cell that breaks a limit of that row.
-    #[inline(always)]
-    fn limit(&self, values: &[Lanes<f32>], by_row: &mut [Lanes<f32>], change: impl Fn(f32) -> f32) {
-        for &(row, marker, low, high) in &self.limits {
-            let (entries, values) = (&mut by_row[row], &values[marker]);
+        let mut none = [1.0; BLOCK];
+        for shares in &out[..self.types] {
             for i in 0..BLOCK {
-                let inside = (values[i] >= low) & (values[i] < high);
-                entries[i] = if inside {
-                    entries[i]
-                } else {
-                    change(entries[i])
-                };
+                none[i] -= shares[i];
             }
         }
-    }
-
-    /// Walks all cells through each tree at once, with a 0 or 1 per cell for the node in hand.
-    #[inline(always)]
-    fn vote(&self, block: &mut Block) {
-        block.votes.fill([0; BLOCK]);
-        for tree in 0..self.forest.trees() {
-            let (nodes, span) = self.forest.tree(tree);
-            let mut here = [1u8; BLOCK];
-            let mut depth = 0;
-            for (node, &cut) in nodes.iter().zip(&self.cuts[span]) {
-                match *node {
-                    Node::Cut { marker, .. } => {
-                        if depth == block.waiting.len() {
-                            block.waiting.push([0; BLOCK]);
-                        }
-                        let (bins, above) = (&block.bins[marker], &mut block.waiting[depth]);
-                        for i in 0..BLOCK {
-                            above[i] = here[i] & u8::from(bins[i] >= cut);
-                            here[i] ^= above[i];
-                        }
-                        depth += 1;
-                    }
-                    Node::Leaf { row } => {
-                        for (votes, reached) in block.votes[row].iter_mut().zip(&here) {
-                            *votes += reached;
-                        }
-                        if depth > 0 {
-                            depth -= 1;
-                            here = block.waiting[depth];
-                        }
-                    }
-                }
-            }
+        for (out, none) in out[self.types].iter_mut().zip(none) {
+            *out = none.max(0.0);
         }
     }
 }

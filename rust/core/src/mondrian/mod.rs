@@ -1,21 +1,29 @@
 //! Gating by Mondrian processes, after "Mondrian Processes for Flow Cytometry Analysis".
 //!
-//! Each marker's range is split into equal bins, and cuts lie on their edges. [`TreePrior`] draws
-//! trees from a marker table, [`Sampler`] moves their cuts, and [`Classifier`] turns the trees'
-//! votes and each type's emission density into probabilities.
+//! Each marker's range is split into equal bins. [`TreePrior`] draws trees from a marker table, and
+//! [`Sampler`] moves their cuts as the paper does. [`Classifier`] averages [`Mixture`]s into each
+//! cell's probabilities, and tallies the cells for a step of the fit.
 
 mod classify;
-mod emissions;
 mod forest;
 mod leaf;
-mod moments;
+mod mixture;
 mod prior;
 mod sampler;
+mod tally;
+#[cfg(test)]
+mod tests;
+mod votes;
 
-pub use classify::Classifier;
-pub use emissions::Emissions;
+pub use classify::{Classifier, Limit, Sample};
 pub use forest::{Forest, Node};
-pub use leaf::Leaves;
-pub use moments::moments;
+pub use mixture::{Mixture, Ramp, Scoring, Tolerance};
 pub use prior::{CutPrior, TreePrior};
-pub use sampler::{Draws, Sampler, Training};
+pub use sampler::{Draws, Sampler};
+pub use tally::Tally;
+pub use votes::Votes;
+
+/// The cells that are worked on together. One value for each fits in a few registers.
+const BLOCK: usize = 64;
+
+type Lanes<T> = [T; BLOCK];

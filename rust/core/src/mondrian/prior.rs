@@ -108,9 +108,10 @@ pub struct TreePrior<'a> {
     pub gamma: [f64; 3],
     /// What each blank in a column with both signs multiplies its weight by.
     pub per_blank: f64,
-    /// Whether a cut on a column with one sign sends the blank rows only to the other side, and
-    /// each marker is cut once on a path.
-    pub decisive: bool,
+    /// Without these, a blank row goes down both sides of a cut, as in the paper. With them, it
+    /// goes to the side (1, -1, or 0 for both) that they give, or opposite a column's only sign,
+    /// and each marker is cut once on a path.
+    pub sides: Option<ArrayView2<'a, i8>>,
     pub cuts: &'a CutPrior,
 }
 
@@ -129,7 +130,11 @@ impl TreePrior<'_> {
     pub fn draw(&self, trees: usize, seed: u64) -> Result<(Forest, Vec<u8>)> {
         let (rows, markers) = self.signs.dim();
         require!(
-            rows > 0 && markers == self.lengths.len() && markers == self.cuts.markers(),
+            rows > 0
+                && [self.lengths.len(), self.cuts.markers()] == [markers; 2]
+                && self
+                    .sides
+                    .is_none_or(|sides| sides.dim() == (rows, markers)),
             "the table does not match the markers"
         );
         let (mut forest, mut cuts) = (Forest::default(), Vec::new());
@@ -165,7 +170,7 @@ impl TreePrior<'_> {
             _ => return (0.0, 0),
         };
         let share = f64::from(span.1 - span.0) / f64::from(self.cuts.bins);
-        if self.cuts.allowed(marker, span).is_empty() || (self.decisive && share < 1.0) {
+        if self.cuts.allowed(marker, span).is_empty() || (self.sides.is_some() && share < 1.0) {
             return (0.0, 0);
         }
         (gamma * share * self.lengths[marker], lean)
@@ -197,9 +202,11 @@ impl TreePrior<'_> {
         for (side, part) in [(-1, (span.0, cut)), (1, (cut, span.1))] {
             let high = growth.nodes.len();
             growth.nodes[at] = Node::Cut { marker, high, lean };
-            let follows = |&row: &usize| match self.signs[[row, marker]] {
-                0 => !(self.decisive && side == lean),
-                sign => sign == side,
+            let follows = |&row: &usize| match (self.signs[[row, marker]], self.sides) {
+                (0, None) => true,
+                (0, Some(sides)) if lean == 0 => sides[[row, marker]] != -side,
+                (0, Some(_)) => side != lean,
+                (sign, _) => sign == side,
             };
             let kept: Vec<usize> = rows.iter().copied().filter(follows).collect();
             growth.spans[marker] = part;

@@ -5,41 +5,23 @@
 //! give every leaf's likelihood for every position at once. A sweep takes each cut from the root
 //! down.
 
-use fearless_simd::{Level, dispatch};
+use fearless_simd::dispatch;
 use ndarray::{Array2, ArrayView2, s};
-use rand::RngExt;
 use rayon::prelude::*;
 
 use super::forest::descend;
-use super::moments::add_scaled;
+use super::leaf;
 use super::prior::{Span, draw_index};
-use super::{CutPrior, Forest, Leaves, Node};
+use super::{CutPrior, Forest, Node};
 use crate::{Control, Result, Stream, require, stream};
-
-/// How steeply a normal prior falls past three standard deviations. Thousands of cells, which are
-/// never quite Gaussian, would otherwise outweigh it.
-const WALL: f64 = 1e5;
-
-/// The cells that chains learn from.
-#[derive(Debug, Clone, Copy)]
-pub struct Training<'a> {
-    /// A row per cell: its bin on each marker.
-    pub bins: ArrayView2<'a, u8>,
-    /// The chance that a chain takes each cell.
-    pub chance: &'a [f32],
-    /// Cells by rows: what a cell adds to the log likelihood in a leaf of that row.
-    pub affinity: Option<ArrayView2<'a, f32>>,
-}
 
 /// One chain for each tree of a forest.
 #[derive(Debug, Clone, Copy)]
 pub struct Sampler<'a> {
     pub forest: &'a Forest,
     pub prior: &'a CutPrior,
-    /// If given, each cut has a normal prior about its start, with this standard deviation.
-    pub spread: Option<&'a [f64]>,
-    pub leaves: Leaves,
-    pub training: Training<'a>,
+    /// A row per cell: its bin on each marker.
+    pub bins: ArrayView2<'a, u8>,
 }
 
 /// The state of every chain after each sweep.
@@ -57,18 +39,9 @@ impl Sampler<'_> {
     /// # Errors
     /// [`crate::Error::Invalid`] if the inputs do not fit together; [`crate::Error::Stopped`].
     pub fn run(&self, start: &[u8], sweeps: usize, seed: u64, control: &Control) -> Result<Draws> {
-        let Training {
-            bins,
-            chance,
-            affinity,
-        } = self.training;
-        let (cells, nodes) = (bins.nrows(), self.forest.nodes());
+        let (bins, nodes) = (self.bins, self.forest.nodes());
         require!(
-            chance.len() == cells
-                && affinity.is_none_or(|affinity| affinity.nrows() == cells)
-                && bins.ncols() == self.prior.markers()
-                && start.len() == nodes
-                && self.spread.is_none_or(|spread| spread.len() == nodes),
+            bins.ncols() == self.prior.markers() && start.len() == nodes,
             "the cells, trees and cuts differ in size"
         );
         let top = bins.fold(0, |top, &bin| bin.max(top));
@@ -101,8 +74,9 @@ impl Sampler<'_> {
     }
 }
 
+/// One cell's way through a tree.
 #[derive(Clone, Copy)]
-struct Member {
+struct Route {
     /// The cell's place in [`Chain::bins`].
     index: u32,
     /// The leaves that it reaches on the low and the high side of the cut in hand.
@@ -114,17 +88,12 @@ struct Member {
 struct Chain<'a, 'data> {
     sampler: &'a Sampler<'data>,
     nodes: &'a [Node],
-    /// The centre and standard deviation of each cut's normal prior.
-    around: Option<(&'a [u8], &'a [f64])>,
     cuts: Vec<u8>,
     /// The number of leaves before each node, and in all.
     leaves_before: Vec<usize>,
     spans: Vec<Span>,
     bins: Vec<u8>,
-    affinity: Vec<f32>,
-    /// The length of a cell's affinities.
-    rows: usize,
-    members: Vec<Member>,
+    routes: Vec<Route>,
     /// Sums by leaf and bin. All zero between steps.
     buckets: Vec<f32>,
     /// The log likelihood of the cells under the root, at its latest step.
@@ -133,43 +102,32 @@ struct Chain<'a, 'data> {
 }
 
 impl<'a, 'data> Chain<'a, 'data> {
-    fn new(sampler: &'a Sampler<'data>, tree: usize, start: &'a [u8], mut rng: Stream) -> Self {
+    fn new(sampler: &'a Sampler<'data>, tree: usize, start: &[u8], rng: Stream) -> Self {
         let (nodes, span) = sampler.forest.tree(tree);
-        let (training, start) = (&sampler.training, &start[span.clone()]);
+        let start = &start[span];
         let (markers, grid) = (sampler.prior.markers(), sampler.prior.bins());
-        let (mut bins, mut affinity, mut members) = (Vec::new(), Vec::new(), Vec::new());
-        for (cell, &chance) in training.chance.iter().enumerate() {
-            if rng.random::<f32>() < chance {
-                bins.extend(training.bins.row(cell));
-                let leaf = descend(nodes, start, 0, &bins[bins.len() - markers..]);
-                if let Some(all) = &training.affinity {
-                    affinity.extend(all.row(cell));
-                }
-                members.push(Member {
-                    index: members.len() as u32,
-                    ends: [leaf as u16; 2],
-                    side: 0,
-                });
-            }
-        }
+        let bins: Vec<u8> = sampler.bins.iter().copied().collect();
+        let route = |(index, cell)| Route {
+            index: index as u32,
+            ends: [descend(nodes, start, 0, cell) as u16; 2],
+            side: 0,
+        };
+        let routes = bins.chunks_exact(markers).enumerate().map(route).collect();
         let mut leaves_before = vec![0];
         for node in nodes {
             let so_far = leaves_before[leaves_before.len() - 1];
             leaves_before.push(so_far + usize::from(matches!(node, Node::Leaf { .. })));
         }
-        let per_leaf = usize::from(grid) * sampler.leaves.width(markers);
+        let per_leaf = usize::from(grid) * leaf::width(markers);
         Self {
             sampler,
             nodes,
-            around: sampler.spread.map(|spread| (start, &spread[span])),
             cuts: start.to_vec(),
             buckets: vec![0.0; leaves_before[nodes.len()] * per_leaf],
             leaves_before,
             spans: vec![(0, grid); markers],
             bins,
-            affinity,
-            rows: training.affinity.map_or(0, |all| all.ncols()),
-            members,
+            routes,
             score: 0.0,
             rng,
         }
@@ -177,18 +135,18 @@ impl<'a, 'data> Chain<'a, 'data> {
 
     /// Draws each cut once. Returns the log likelihood after the root's step.
     fn sweep(&mut self, control: &Control) -> Result<f64> {
-        let mut members = std::mem::take(&mut self.members);
-        self.visit(0, self.nodes.len(), &mut members, control)?;
-        self.members = members;
+        let mut routes = std::mem::take(&mut self.routes);
+        self.visit(0, self.nodes.len(), &mut routes, control)?;
+        self.routes = routes;
         Ok(self.score)
     }
 
-    /// Draws the cuts of the branch that runs from node `at` to `end` and holds `members`.
+    /// Draws the cuts of the branch that runs from node `at` to `end` and holds `routes`.
     fn visit(
         &mut self,
         at: usize,
         end: usize,
-        members: &mut [Member],
+        routes: &mut [Route],
         control: &Control,
     ) -> Result<()> {
         let Node::Cut { marker, high, .. } = self.nodes[at] else {
@@ -196,7 +154,7 @@ impl<'a, 'data> Chain<'a, 'data> {
         };
         control.check()?;
         let likelihood =
-            dispatch!(Level::new(), _simd => self.likelihood(at, marker, high, end, members));
+            dispatch!(control.level(), _simd => self.likelihood(at, marker, high, end, routes));
         let span = self.spans[marker];
         let allowed = self.sampler.prior.allowed(marker, span);
         let posterior = |cut: u8| {
@@ -211,13 +169,13 @@ impl<'a, 'data> Chain<'a, 'data> {
         }
 
         let mut lows = 0;
-        for i in 0..members.len() {
-            let above = self.cell(&members[i])[marker] >= cut;
-            members[i].side = above.into();
-            members.swap(i, lows);
+        for i in 0..routes.len() {
+            let above = self.cell(&routes[i])[marker] >= cut;
+            routes[i].side = above.into();
+            routes.swap(i, lows);
             lows += usize::from(!above);
         }
-        let (below, above) = members.split_at_mut(lows);
+        let (below, above) = routes.split_at_mut(lows);
         self.spans[marker] = (span.0, cut);
         self.visit(at + 1, high, below, control)?;
         self.spans[marker] = (cut, span.1);
@@ -227,9 +185,9 @@ impl<'a, 'data> Chain<'a, 'data> {
     }
 
     #[inline(always)]
-    fn cell(&self, member: &Member) -> &[u8] {
+    fn cell(&self, route: &Route) -> &[u8] {
         let markers = self.spans.len();
-        &self.bins[member.index as usize * markers..][..markers]
+        &self.bins[route.index as usize * markers..][..markers]
     }
 
     /// Returns the log prior of the cuts on `on` in the branch at `at`, which spans `span` there.
@@ -241,13 +199,9 @@ impl<'a, 'data> Chain<'a, 'data> {
             return self.log_prior(at + 1, on, span) + self.log_prior(high, on, span);
         }
         let cut = self.cuts[at];
-        let mut own = self.sampler.prior.log_probability(lean, span, cut);
+        let own = self.sampler.prior.log_probability(lean, span, cut);
         if own == f64::NEG_INFINITY {
             return own;
-        }
-        if let Some((centre, spread)) = self.around {
-            let distance = f64::from(cut.abs_diff(centre[at])) / spread[at];
-            own = -0.5 * distance.powi(2) - WALL * (distance - 3.0).max(0.0).powi(2);
         }
         own + self.log_prior(at + 1, on, (span.0, cut)) + self.log_prior(high, on, (cut, span.1))
     }
@@ -260,34 +214,25 @@ impl<'a, 'data> Chain<'a, 'data> {
         marker: usize,
         high: usize,
         end: usize,
-        members: &mut [Member],
+        routes: &mut [Route],
     ) -> Vec<f64> {
-        let (leaves, markers) = (self.sampler.leaves, self.spans.len());
-        let (grid, width) = (self.sampler.prior.bins().into(), leaves.width(markers));
+        let markers = self.spans.len();
+        let (grid, width) = (self.sampler.prior.bins().into(), leaf::width(markers));
         // The change in log likelihood as the cut moves up past each bin, after its value at 0.
         let mut steps = vec![0.0; grid + 1];
         let (mut sums, mut base) = (vec![0.0; width], 0.0);
-        for member in members {
-            let cell = &self.bins[member.index as usize * markers..][..markers];
-            let now = usize::from(member.ends[usize::from(member.side)]);
+        for route in routes {
+            let cell = &self.bins[route.index as usize * markers..][..markers];
+            let now = usize::from(route.ends[usize::from(route.side)]);
             let start = std::hint::select_unpredictable(now < high, high, at + 1);
             let other = descend(self.nodes, &self.cuts, start, cell);
             let ends = [now.min(other), now.max(other)];
-            member.ends = ends.map(|leaf| leaf as u16);
+            route.ends = ends.map(|leaf| leaf as u16);
             let bin = usize::from(cell[marker]);
-            leaves.sums(cell, (grid / 2) as f32, &mut sums);
+            leaf::sums(cell, (grid / 2) as f32, &mut sums);
             for leaf in ends {
                 let bucket = (self.leaves_before[leaf] * grid + bin) * width;
-                add_scaled(&mut self.buckets[bucket..][..width], 1.0, &sums);
-            }
-            if self.rows > 0 {
-                let affinity = &self.affinity[member.index as usize * self.rows..];
-                let [below, above] = ends.map(|leaf| match self.nodes[leaf] {
-                    Node::Leaf { row } => f64::from(affinity[row]),
-                    Node::Cut { .. } => 0.0,
-                });
-                base += above;
-                steps[bin + 1] += below - above;
+                leaf::add(&mut self.buckets[bucket..][..width], &sums);
             }
         }
 
@@ -306,7 +251,7 @@ impl<'a, 'data> Chain<'a, 'data> {
                 for (total, sum) in totals.iter_mut().zip(bucket) {
                     *total += f64::from(std::mem::take(sum));
                 }
-                let gain = leaves.score(&totals, markers, &mut scratch) - score;
+                let gain = leaf::score(&totals, markers, &mut scratch) - score;
                 score += gain;
                 steps[bin + 1] += if low { gain } else { -gain };
             }

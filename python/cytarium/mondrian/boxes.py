@@ -1,0 +1,73 @@
+"""A marker table as boxes: each type's side of each boundary between two levels of a marker."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from cytarium.mondrian.grid import Indices, Mask, Signs
+from cytarium.mondrian.table import MAX_TYPES, MarkerTable
+
+
+@dataclass(frozen=True)
+class Boxes:
+    """A type without subsets is one box. A parent's boxes cover what its subsets leave of it."""
+
+    labels: Indices
+    """The type of each box."""
+    markers: Indices
+    """The marker of each boundary. A marker's boundaries follow one another, from the lowest."""
+    signs: Signs
+    """Boxes by boundaries: 1 above, -1 below, and 0 for either."""
+
+    @classmethod
+    def of(cls, table: MarkerTable) -> Self:
+        levels = table.inherited()
+        known = [np.union1d(column[~np.isnan(column)], [-1, 1]) for column in levels.T]
+        markers = np.repeat(np.arange(len(known)), [len(values) - 1 for values in known])
+        below = np.concatenate([values[:-1] for values in known])
+        signs = (levels[:, markers] > below).astype(np.int8) - (levels[:, markers] <= below)
+        boxes = [
+            (label, box)
+            for label, name in enumerate(table.types)
+            for box in _without(signs[label], signs[[p == name for p in table.parents]], markers)
+        ]
+        if len(boxes) > 2 * MAX_TYPES:
+            raise ValueError("The table's subsets cut their parents into too many pieces to fit.")
+        labels, kept = zip(*boxes, strict=True)
+        return cls(np.array(labels), markers, np.array(kept))
+
+    @cached_property
+    def lowest(self) -> Mask:
+        """Whether each boundary is its marker's lowest, at which the negative cells end."""
+        return np.asarray(np.diff(self.markers, prepend=-1) > 0)
+
+    @cached_property
+    def walls(self) -> Signs:
+        """The signs that no other boundary of the same marker implies."""
+        walls, upper = self.signs.copy(), np.flatnonzero(~self.lowest)
+        walls[:, upper] *= self.signs[:, upper - 1] >= 0
+        walls[:, upper - 1] *= self.signs[:, upper] <= 0
+        return walls
+
+    @cached_property
+    def entries(self) -> tuple[Indices, ...]:
+        """The box and the boundary of each wall."""
+        return np.nonzero(self.walls)
+
+
+def _without(box: Signs, subsets: Signs, markers: Indices) -> Iterator[Signs]:
+    """Yield disjoint boxes that cover the part of `box` outside all `subsets`."""
+    subsets = subsets[(subsets * box >= 0).all(axis=1)]
+    open_signs = (subsets != 0) & (box == 0)
+    if not len(subsets):
+        yield box
+    elif open_signs.any(axis=1).all():
+        boundary = int(open_signs.sum(axis=0).argmax())
+        for side in (-1, 1):
+            implied = (markers == markers[boundary]) & (
+                side * (np.arange(len(box)) - boundary) <= 0
+            )
+            yield from _without(np.where(implied, np.int8(side), box), subsets, markers)

@@ -1,0 +1,262 @@
+"""Fitting the mixtures, their trees' cuts and the samples' drift together, by EM."""
+
+from collections.abc import Callable
+from statistics import NormalDist
+
+import numpy as np
+
+from cytarium._base.drift import Drift
+from cytarium.mondrian import priors as fixed
+from cytarium.mondrian.boxes import Boxes
+from cytarium.mondrian.cuts import CutModel, apart, expected
+from cytarium.mondrian.forest import Branches, Forest
+from cytarium.mondrian.gates import Gates, Samples
+from cytarium.mondrian.grid import PLACES, Doubles, histograms, smoothers
+from cytarium.mondrian.inputs import Training
+from cytarium.mondrian.mixtures import Mixtures
+from cytarium.mondrian.priors import BINS, RANGE, Priors
+from cytarium.mondrian.samples import Pool, Tally, drift, frequencies, moved
+from cytarium.mondrian.settings import Settings
+from cytarium.mondrian.survey import Survey, spanning_grid
+
+
+class Fit:
+    """The state of a fit. Each round surveys the aligned cells, and then takes some EM steps."""
+
+    def __init__(self, training: Training, boxes: Boxes, settings: Settings, priors: Priors):
+        self.training, self.boxes, self.settings, self.priors = training, boxes, settings, priors
+        self.pool, limits = Pool.of(training.draws, fixed.ROUND_CELLS[0]), training.limits[0]
+        self.grid = spanning_grid(self.pool.cells, limits, boxes, settings.phi, priors)
+        self.smoothing = smoothers(self.pool.cells, self.grid, priors.floor * RANGE)
+        self.limits = np.where(
+            boxes.lowest, self.grid.place(limits.T)[:, boxes.markers], [[-np.inf], [np.inf]]
+        )
+        # A marker whose cut the user has set is left to that cut alone.
+        controlled = np.isin(range(len(limits)), list(training.controls))
+        self.free = (limits[:, 0] < limits[:, 1]) & ~controlled
+        self.controlled = boxes.lowest & controlled[boxes.markers]
+        self.least_gap = priors.least_gap * RANGE / np.bincount(boxes.markers)[boxes.markers]
+
+        # Each boundary meets the same quantiles of doubt, in an order of its own.
+        count, shape = min(fixed.MIXTURES, settings.chains), (len(boxes.signs), len(limits))
+        self.ranks = (np.arange(count) + 0.5) / count
+        scores = np.tile([NormalDist().inv_cdf(r) for r in self.ranks], (len(boxes.markers), 1))
+        rng = np.random.default_rng(settings.stream(1))
+        self.doubts = priors.doubt * rng.permuted(scores, axis=1).T
+
+        # With no variances yet, the first step goes by the signs alone.
+        middles = np.tile(np.clip(BINS / 2, *self.limits), (count, 1))
+        self.mixtures = Mixtures(
+            means=np.full((count, *shape), BINS / 2),
+            variances=np.full((count, *shape), np.inf),
+            sizes=np.ones((count, len(training.draws), shape[0])),
+            middles=middles,
+            gaps=middles,
+            cuts=middles[:, boxes.entries[1]],
+        )
+        self.routes = np.where(boxes.signs, boxes.signs, np.int8(-1))
+        size = len(training.draws), len(limits)
+        self.drift = Drift(np.zeros(size), np.ones(size))
+
+    def run(self, advance: Callable[[float], None]) -> None:
+        for index, cells in enumerate(fixed.ROUND_CELLS):
+            pool = Pool.of(self.training.draws, cells)
+            self.mixtures.sizes *= (pool.sizes / self.pool.sizes)[:, None]
+            self.pool = pool
+            self._survey(index)
+            for _ in range(self.settings.sweeps + 2):
+                self._step()
+            advance(1)
+
+    def gates(self) -> Gates:
+        degrees, types = fixed.DEGREES[self.settings.emission], self.training.types
+        return self.mixtures.gates(
+            self.boxes, types, self.controlled, self.free, degrees, self.priors
+        )
+
+    def centres(self) -> Doubles:
+        """Return the usual place of each boundary's cuts."""
+        at, cuts, middles = self.boxes.entries[1], self.mixtures.cuts, self.mixtures.middles
+        walls = np.bincount(at, minlength=middles.shape[1])
+        usual = np.bincount(at, cuts.mean(axis=0), len(walls)) / np.maximum(walls, 1)
+        return np.where(walls > 0, usual, middles.mean(axis=0))
+
+    def samples(self, gates: Gates | None = None) -> Samples:
+        """Return the samples as they stand. Without `gates`, they have no frequencies."""
+        none = np.zeros((len(self.training.draws), 0), np.uint8)
+        offsets = none[..., None].astype(np.float32)
+        if gates is not None:
+            offsets = gates.offsets(frequencies(self.mixtures.sizes, gates.frequencies))
+        blank = Samples(*self.drift, offsets, self.training.limits[1:], none, none.astype(float))
+        return moved(blank, self.grid, self.drift, self.centres()[self.boxes.lowest])
+
+    def walls(self) -> Branches:
+        """Return a cut for each wall of each box, among the cells within its other walls."""
+        boxes, (rows, at) = self.boxes, self.boxes.entries
+        paths = boxes.signs[rows] * (boxes.markers != boxes.markers[at, None])
+        return Branches(at, paths, np.eye(len(boxes.signs), dtype=bool)[rows])
+
+    def _set_levels(self, levels: Doubles) -> None:
+        """Take the levels below and above (first axis) each mixture's boundaries."""
+        self.levels = levels
+        self.mixtures.middles = np.clip(levels.mean(axis=0), *self.limits)
+        self.mixtures.gaps = np.maximum(levels[1] - levels[0], self.least_gap)
+
+    def _spreads(self, gaps: Doubles) -> Doubles:
+        """Return the standard deviation of the paper's Beta prior, over these gaps."""
+        return np.asarray(gaps / (2 * np.sqrt(2 * self.settings.phi[0] + 1)))
+
+    def _survey(self, index: int) -> None:
+        boxes, mixtures, count = self.boxes, self.mixtures, len(self.boxes.signs)
+        pool = Pool.of(self.training.draws, fixed.ROUND_CELLS[0])
+        places, phi = pool.places(self.samples()), self.settings.phi
+        self.survey = Survey.of(places, self.grid, self.smoothing, boxes, phi, self.priors)
+        levels, found = self.survey.levels.places, self.survey.populations
+        gaps, free = np.maximum(levels[1] - levels[0], self.least_gap), self.free[boxes.markers]
+        leans = self.doubts * gaps
+        cuts, self.evidence = self.survey.first_cuts(
+            boxes, leans, self._spreads(gaps), free, self.priors
+        )
+        cuts = np.clip(cuts, *self.limits)
+        self.guess = levels[:, None] + cuts - leans - levels.mean(axis=0)
+        # The first round only aligns the samples. Until then, a population may be just drift.
+        if index < 2:
+            self._set_levels(self.guess)
+            mixtures.cuts = cuts[:, boxes.entries[1]]
+        kept = np.flatnonzero((found.sizes >= 10) & (index > 0))
+
+        sizes = np.zeros((len(pool.sizes), len(found.sizes) + 1))
+        np.add.at(
+            sizes, (pool.samples, found.of_cell), (self.pool.sizes / pool.sizes)[pool.samples]
+        )
+        variances = (
+            0.8 * found.deviations.mean(axis=0)[kept] ** 2 + (self.priors.floor * RANGE) ** 2
+        )
+        self.broad = 1.5 * places.var(axis=1) + (RANGE / 10) ** 2
+
+        def joined(own: Doubles, others: Doubles, axis: int) -> Doubles:
+            tiled = np.tile(others, (len(own), 1, 1))
+            return np.concatenate([own.take(range(count), axis), tiled], axis)
+
+        mixtures.means = joined(
+            mixtures.means, np.vstack([found.medians[kept], places.mean(axis=1)]), 1
+        )
+        broad = self.broad if index else self.broad * np.inf
+        mixtures.variances = joined(mixtures.variances, np.vstack([variances, broad]), 1)
+        mixtures.sizes = joined(mixtures.sizes, sizes[:, [*kept, -1]], 2)
+
+        self.forest = Forest.draw(boxes.signs, self.routes, self.settings)
+        branches, cut = self.forest.branches(boxes.signs), self.forest.nodes[:, 0] >= 0
+        self.mixture_of_cut = self.forest.tree_of_node[cut] % len(self.ranks)
+        self.branches = [branches[self.mixture_of_cut == m] for m in range(len(self.ranks))]
+
+    def _step(self) -> None:
+        gates, count, priors = self.gates(), len(self.boxes.signs), self.priors
+        samples = self.samples(gates)
+        tally = Tally.of(self.pool, gates, samples, priors)
+        means, variances = tally.moments(gates)
+        if self.training.by_sample:
+            offsets, gains = drift(tally, gates, means, samples, self.grid, priors)
+            # The cohort is the average sample.
+            self.drift = Drift(offsets - offsets.mean(axis=0), gains - gains.mean(axis=0) + 1)
+        self.mixtures.sizes[..., :count] = tally.sizes[..., :count]
+        labelled = None
+        if self.training.labelled:
+            pool, labels = self.training.labelled
+            labelled = histograms(
+                pool.places(samples), np.searchsorted(self.boxes.labels, labels), count
+            )
+        self._fit_densities(means[:, :count], variances[:, :count], labelled)
+        controls = {
+            marker: Tally.of(pool, gates, samples, priors).histograms[:, :, marker]
+            for marker, pool in self.training.controls.items()
+        }
+        self._fit_levels(tally.histograms, labelled, controls)
+        self._fit_cuts()
+
+    def _fit_densities(self, means: Doubles, variances: Doubles, labelled: Doubles | None) -> None:
+        boxes, mixtures, count = self.boxes, self.mixtures, len(self.boxes.signs)
+        sizes = mixtures.sizes[..., :count].sum(axis=1)[..., None]
+        if labelled is not None:
+            cells = labelled.sum(axis=2)
+            own = expected(labelled) / np.maximum(cells, 1)
+            spread = (labelled * (PLACES - own[..., None]) ** 2).sum(axis=2) / np.maximum(cells, 1)
+            # A type's labelled cells count nearly as much as all of its others.
+            part = np.maximum(cells / (2 * cells + 5), cells / (cells + sizes + 1e-9))
+            variances = (1 - part) * (variances + part * (own - means) ** 2) + part * spread
+            means, sizes = means + part * (own - means), sizes + cells[:, :1]
+            mixtures.sizes[..., :count] += cells[:, 0] / len(self.training.draws)
+
+        # The prior mean is the box's level, or the mean of all cells where it has a blank.
+        (rows, at), usual = boxes.entries, np.tile(mixtures.means[:, -1:], (1, count, 1))
+        usual[:, rows, boxes.markers[at]] = self.levels[(boxes.signs[rows, at] > 0) * 1, :, at].T
+        weights = np.broadcast_to(np.sqrt(sizes + 1e-9), means.shape)
+        typical = np.average(variances, 1, weights, keepdims=True)
+        part, floor = sizes / (sizes + fixed.PRIOR_CELLS), (self.priors.floor * RANGE) ** 2
+        mixtures.means[:, :count] = usual + part * (means - usual)
+        mixtures.variances[:, :count] = typical + part * (variances - typical) + floor
+        mixtures.variances[:, -1] = self.broad
+
+    def _fit_levels(
+        self, counts: Doubles, labelled: Doubles | None, controls: dict[int, Doubles]
+    ) -> None:
+        """Move the levels to the boxes' means, and gather what each mixture says about cuts."""
+        boxes, mixtures, count = self.boxes, self.mixtures, len(self.boxes.signs)
+        sizes, means = mixtures.sizes[..., :count].sum(axis=1), mixtures.means[..., boxes.markers]
+        above = means[:, :count] > mixtures.middles[:, None]
+        # Where no box has a sign, the blank ones on that side stand in.
+        walls = np.array([boxes.walls < 0, boxes.walls > 0])[:, None]
+        standing = (boxes.signs == 0) & ~walls.any(axis=2, keepdims=True) & [~above, above]
+        says = (sizes**self.priors.balance * sizes / (sizes + 5))[..., None] * (walls | standing)
+        sums = (says * means[:, :count]).sum(axis=2) + fixed.GUESS_WEIGHT * self.guess
+        least = self.survey.levels.least
+        self._set_levels(apart(sums / (says.sum(axis=2) + fixed.GUESS_WEIGHT), least))
+
+        # The cut between a narrow level and a wide one lies nearer the narrow.
+        variances = (says * mixtures.variances[:, :count][..., boxes.markers]).sum(axis=2)
+        low, high = np.sqrt((variances + 9) / (says.sum(axis=2) + 1))
+        leans = (self.doubts + self.priors.skew * (low - high) / (low + high)) * mixtures.gaps
+        past = (means - mixtures.middles[:, None]) / mixtures.gaps[:, None]
+        sides = (np.sign(past) * (np.abs(past) > 0.75 * fixed.LOST)).astype(np.int8)
+        sides[:, :count] = np.where(boxes.signs, boxes.signs, sides[:, :count])
+        counts[:, -1] = 0
+        heights = counts.swapaxes(1, 2) @ self.smoothing
+        self.models = [
+            CutModel(
+                boxes=boxes,
+                sides=sides[m],
+                heights=heights[m],
+                means=means[m, :count],
+                says=says[:, m],
+                levels=self.levels[:, m],
+                least=least,
+                lean=leans[m],
+                spread=self._spreads(mixtures.gaps[m]),
+                evidence=self.evidence / 2,
+                valley=self.priors.valley,
+                labelled=None if labelled is None else labelled.swapaxes(0, 1),
+                controls={marker: own[m] for marker, own in controls.items()},
+                tail=float(np.interp(rank, [0, 1], fixed.CONTROL_TAILS)),
+            )
+            for m, rank in enumerate(self.ranks)
+        ]
+        # In the next round's trees, a blank row goes down one side unless it has cells on both.
+        pooled = counts[:, :count].sum(axis=0)[:, boxes.markers]
+        high = (pooled * (mixtures.middles.mean(axis=0)[:, None] < PLACES)).sum(axis=2)
+        share = high / (pooled.sum(axis=2) + 1)
+        self.routes = ((share > 0.95) * 1 - (share < 0.05)).astype(np.int8)
+
+    def _fit_cuts(self) -> None:
+        """Put each wall at the mean of its cuts in the mixture's trees."""
+        (rows, at), walls = self.boxes.entries, self.walls()
+        trees = np.bincount(np.arange(self.settings.chains) % len(self.ranks))
+        for m, (model, branches) in enumerate(zip(self.models, self.branches, strict=True)):
+            needed, own = np.split(expected(model.posterior(branches + walls)), [len(branches)])
+            serves = branches.boxes[:, rows] & (branches.boundaries[:, None] == at)
+            serves &= ~self.controlled[at]
+            # A tree that has no need of a wall places it among the cells within the other walls.
+            spare = np.maximum(trees[m] - serves.sum(axis=0), 1e-9)
+            sums = np.einsum("n,ne->e", needed, serves) + spare * own
+            self.mixtures.cuts[m] = np.clip(
+                sums / (serves.sum(axis=0) + spare), *self.limits[:, at]
+            )

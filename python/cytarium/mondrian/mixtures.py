@@ -1,0 +1,81 @@
+"""The mixtures' parameters, and how they make gates."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cytarium.mondrian import priors as fixed
+from cytarium.mondrian.boxes import Boxes
+from cytarium.mondrian.gates import Gates
+from cytarium.mondrian.grid import Doubles, Mask
+from cytarium.mondrian.priors import Priors
+
+# A control's cut is all but hard: it counts as this many contradictions, within one bin.
+_CONTROL_WEIGHT = 10.0
+# A population that is less likely than this to be of no type is left to the boxes.
+_LEAST_UNLISTED = 0.02
+
+
+@dataclass
+class Mixtures:
+    """Arrays run over the mixtures first, and lengths are in bins.
+
+    The components are the table's boxes, then the populations, and last the background.
+    """
+
+    means: Doubles
+    """Mixtures by components by markers."""
+    variances: Doubles
+    sizes: Doubles
+    """Mixtures by samples by components."""
+    middles: Doubles
+    """Mixtures by boundaries: halfway between the levels."""
+    gaps: Doubles
+    cuts: Doubles
+    """Mixtures by the boxes' walls."""
+
+    def gates(
+        self, boxes: Boxes, types: int, controlled: Mask, free: Mask, degrees: float, priors: Priors
+    ) -> Gates:
+        """Only the `free` markers have densities and drift. A control fixes some boundaries."""
+        (rows, at), count = boxes.entries, len(boxes.signs)
+        signs, markers, controlled = boxes.signs[rows, at], boxes.markers[at], controlled[at]
+        gaps = np.where(controlled, 1.0, self.gaps[:, at])
+        starts, slopes = self.cuts + signs * fixed.EDGE * gaps, -signs / ((fixed.EDGE + 0.5) * gaps)
+        weights = np.broadcast_to(np.where(controlled, _CONTROL_WEIGHT, 1.0), gaps.shape)
+
+        # A population is of no type to the extent that its median has lost a sign of every box.
+        held = signs * (self.means[:, count:-1][..., markers] - self.middles[:, None, at])
+        kept = -np.logaddexp(0, -(held / gaps[:, None] + fixed.LOST) / fixed.LOST_WIDTH)
+        fits = np.add.reduceat(kept * ~controlled, np.searchsorted(rows, range(count)), axis=2)
+        unlisted = -np.expm1(fits.max(axis=2))
+        sizes = self.sizes.sum(axis=1) + 1e-3
+        sizes[:, count:-1] *= unlisted > _LEAST_UNLISTED
+        sizes[:, -1] = 0
+
+        # A blank could be either sign, so it halves a component's prior.
+        blanks = (boxes.signs[:, boxes.lowest] == 0).sum(axis=1)
+        whitening = free / np.sqrt(degrees * self.variances)
+        constants = np.log(np.where(whitening > 0, whitening, 1)).sum(axis=2)
+        constants[:, :count] += np.log(0.5) * blanks
+        constants[:, count:-1] += np.log(0.5) * blanks[fits.argmax(axis=2)]
+        constants[:, count:-1] += np.log(np.maximum(unlisted, _LEAST_UNLISTED))
+        constants[:, -1] += np.log(0.5) * len(free)
+        others = sizes.shape[1] - count
+        return Gates(
+            bins=fixed.BINS,
+            types=types,
+            labels=np.r_[boxes.labels, np.full(others, types)],
+            entries=np.c_[rows, markers],
+            positive=boxes.signs[:, boxes.lowest][rows, markers],
+            ramps=np.stack([starts, slopes, weights], axis=-1, dtype=np.float32),
+            means=self.means.astype(np.float32),
+            whitening=whitening[..., None].astype(np.float32),
+            constants=constants,
+            frequencies=sizes / sizes.sum(axis=1, keepdims=True),
+            background=np.r_[np.zeros(count + others - 1), fixed.BACKGROUND],
+            temper=priors.temper,
+            power=float(degrees + free.sum()) / 2,
+            strictness=priors.strictness,
+            drifting=free,
+        )
