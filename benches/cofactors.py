@@ -124,7 +124,7 @@ if __name__ == "__main__":
             "usual": cy.arcsinh(cells, markers, cofactor=usual),
             "estimated": cy.arcsinh(cells, cofactor=cofactors),
         }
-        for factor in (0.5, 0.67, 0.83, 1.33, 2):
+        for factor in (0.375, 0.5, 0.625, 0.75, 1.5):
             changed = {marker: factor * cofactor for marker, cofactor in cofactors.items()}
             scales[f"estimated x {factor}"] = cy.arcsinh(cells, cofactor=changed)
         rows.append({"set": name} | {key: macro_f1(data, table) for key, data in scales.items()})

@@ -28,7 +28,7 @@ def test_each_marker_gets_a_cofactor_for_its_own_noise(fcs, cytometer):
     path = fcs(light() * gains, NAMES, keywords={"$CYT": cytometer})
     panel = cy.infer_panel(path)
     cofactors = [transform.cofactor for transform in panel.transforms.values()]
-    assert_allclose(cofactors, 6 * 0.6745 * 60 * gains[1:], rtol=0.15)
+    assert_allclose(cofactors, 8 * 0.6745 * 60 * gains[1:], rtol=0.15)
     cells = cy.read_fcs(path, panel=panel)
     assert all(dip_at_zero(cells[marker]) > 1 for marker in panel.lineage)
     assert list(cy.arcsinh_cofactors(cy.scan_fcs(path), panel.lineage).values()) == cofactors
@@ -40,7 +40,7 @@ def test_wild_and_absent_negative_values_do_not_upset_a_cofactor():
     values[:, 2] = np.abs(values[:, 2]) + 1e4
     values[:, 3] = np.abs(values[:, 3]) + 1
     cofactors = list(cy.arcsinh_cofactors(values).values())
-    assert_allclose(cofactors[:3], 240, rtol=0.15)
+    assert_allclose(cofactors[:3], 320, rtol=0.15)
     assert 1 < cofactors[3] < 10
 
 

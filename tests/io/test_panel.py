@@ -122,7 +122,7 @@ def test_only_stained_markers_are_picked(fcs, markers, others, cytometer, transf
     picked = [entry.channel for entry in panel.entries if entry.analysed]
     assert picked == [name.partition("=")[0] for name in markers.split(",")]
     for found in panel.transforms.values():
-        assert found == transform if transform else 170 < found.cofactor < 320
+        assert found == transform if transform else 230 < found.cofactor < 420
     assert all(entry.reason for entry in panel.entries)
 
 

@@ -24,9 +24,9 @@ DEFAULT_WIDTH = 0.5
 # The logicle is tabulated at this many knots, up to this value of the arcsinh beneath it.
 _KNOTS, _REACH = 4096, 16.0
 _DRAWN_CELLS = 200_000
-# A cofactor is this many times the median size of the negative values: four standard deviations of
+# A cofactor is this many times the median size of the negative values: 5.4 standard deviations of
 # noise around zero. Below one standard deviation, the arcsinh would split that peak in two.
-_SPREADS = 6
+_SPREADS = 8
 _FEWEST_NEGATIVE, _RAREST_NEGATIVE = 10, 0.002
 # Values of an array that are converted to float32 at a time.
 _RUN = 1 << 22
