@@ -131,7 +131,7 @@ def test_intervals_cover_the_true_proportions(spread):
 
 def test_pictures_show_every_cut_type_and_sample(cohort):
     cells, gates = cohort
-    count = len(gates.cuts)
+    markers = gates.cuts["marker"].n_unique()
     for chosen in (None, "s1"):
         figure = cy.plot.gating_tree(gates, cells.lazy(), sample=chosen)
         drawn = [axes.lines[0].get_xdata()[0] for axes in figure.axes]
@@ -139,7 +139,7 @@ def test_pictures_show_every_cut_type_and_sample(cohort):
     voters = cy.plot.posterior_cuts(gates, cells, "a", "B").axes[0].collections[0]
     assert len(voters.get_segments()) == gates.posterior_cuts["marker"].is_in(["A", "B"]).sum()
     across = cy.plot.sample_cuts(gates)
-    assert [len(axes.collections[0].get_offsets()) for axes in across.axes] == [9] * count
+    assert [len(axes.collections[0].get_offsets()) for axes in across.axes] == [9] * markers
     shares = cy.plot.proportions(gates.proportions(cells))
     assert [axes.get_title() for axes in shares.axes][3:] == ["d (%)", "Unassigned (%)"]
     types = cy.plot.cell_types(gates.predict(cells), x="A", y="B")

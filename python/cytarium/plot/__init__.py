@@ -4,7 +4,7 @@ from cytarium.plot.cells import densities, embedding, markers
 from cytarium.plot.cleanup import cleanup_gates, time_traces
 from cytarium.plot.comparisons import differences, significance
 from cytarium.plot.gating import gating_tree, posterior_cuts
-from cytarium.plot.gating_cohort import cell_types, proportions, sample_cuts
+from cytarium.plot.gating_cohort import cell_types, cut_histograms, proportions, sample_cuts
 from cytarium.plot.profiles import heatmap
 from cytarium.plot.purity import reliability
 from cytarium.plot.samples import abundance, medians
@@ -13,6 +13,7 @@ __all__ = [
     "abundance",
     "cell_types",
     "cleanup_gates",
+    "cut_histograms",
     "densities",
     "differences",
     "embedding",

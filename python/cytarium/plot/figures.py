@@ -13,9 +13,11 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import PolyCollection
+from matplotlib.font_manager import FontProperties
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
+from matplotlib.textpath import text_to_path
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Bbox
 from numpy.typing import ArrayLike
@@ -24,6 +26,8 @@ from cytarium.stats.design import find_levels
 
 FONT = 8
 MAX_PANELS = 200
+_WIDEST = 13.5
+"""The inches across which panels are wrapped: a page's width, with the type still legible."""
 MAX_ROWS = 70
 """The most rows of a table that are all named."""
 _LEGEND_ROWS = 28
@@ -64,6 +68,7 @@ def panels(
         )
     wrapped = [wrap(title, round(12 * width)) for title in titles]
     rows = 1 if count <= 4 else max(2, round(math.sqrt(count * width / height / 1.4)))
+    rows = max(rows, math.ceil(count / max((_WIDEST - margin) // width, 2)))
     columns = math.ceil(count / rows)
     rows = math.ceil(count / columns)
     headroom = 0.16 * max(map(len, wrapped)) * any(titles)
@@ -98,7 +103,7 @@ def wrap(text: str, width: int) -> list[str]:
 
 def name_of(label: Any) -> str:
     """Return a label as it is shown: null is "Unassigned", and a very long one loses its middle."""
-    text = "Unassigned" if label is None else " ".join(str(label).split())
+    text = "Unassigned" if label is None else re.sub(r"[\s\0-\x1f]+", " ", str(label)).strip()
     half = _LONGEST // 2
     return text if len(text) <= _LONGEST else f"{text[:half]}…{text[1 - half :]}"
 
@@ -137,6 +142,12 @@ def shown(labels: pl.Series, wanted: Iterable[Any] | None) -> pl.Series:
 def inches(texts: Sequence[str]) -> float:
     """Estimate the width of the longest of `texts`."""
     return 0.0086 * FONT * max(map(len, texts), default=0)
+
+
+def text_width(lines: Sequence[str], size: float) -> float:
+    """Measure the longest of `lines`, in inches."""
+    font = FontProperties(size=size)
+    return max(text_to_path.get_text_width_height_descent(x, font, False)[0] for x in lines) / 72
 
 
 def legend_width(names: Sequence[str], heading: str = "") -> float:

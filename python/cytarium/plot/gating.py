@@ -1,5 +1,6 @@
 """Pictures of Mondrian gates: the gating hierarchy, and the posterior cuts over two markers."""
 
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -7,16 +8,16 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
-from matplotlib.patches import FancyArrowPatch
 
 from cytarium._base.cells import Floats, Frame, require_markers, schema_of
 from cytarium._base.names import match_names
 from cytarium._base.sampling import choose, count_cells, take
 from cytarium.mondrian.inputs import only_samples, sample_name
-from cytarium.mondrian.tree import Cut, Leaf, Path, path_name
+from cytarium.mondrian.tree import Cut, Node, Path, path_name
 from cytarium.plot import figures
 from cytarium.plot.colors import DENSITY, INK, PALETTE
 from cytarium.plot.figures import FONT, Figure
+from cytarium.plot.paths import graded_markers, past_idle_cuts, population_name, types_below
 from cytarium.plot.raster import Extent, Raster
 
 if TYPE_CHECKING:
@@ -25,60 +26,61 @@ if TYPE_CHECKING:
 _CELLS = 200_000
 _PIXELS = 96
 _BLUE, _RED = PALETTE[0], "#c1121f"
-# In inches: a panel, and the step from one to the next, across and down.
-_SIDE, _ACROSS, _DOWN = 1.45, 2.6, 2.3
+# With fewer cells than this, a panel shows each as a dot.
+_FEW_CELLS = 300
+# In inches: a panel, the room to its left and below it, and a line of its heading.
+_WIDE, _TALL, _LEFT, _BELOW, _LINE = 1.6, 1.25, 0.5, 0.5, 0.135
+_COLUMNS, _LETTERS = 6, 31
 
 
-class _Place(NamedTuple):
+class _Gate(NamedTuple):
     path: Path
     cut: Cut
     cells: Floats
-    row: int
-    parent_row: int
 
 
 def gating_tree(gates: "Mondrian", data: Frame, *, sample: object = None) -> Figure:
-    """Draw the MAP tree as a gating hierarchy, with a plot of the cells that reach each cut.
+    """Draw the MAP tree as numbered gates, each with a plot of the cells that reach it.
 
-    Arrows lead from a side of a cut to the next plot. A side that ends in a type has that name
-    above it, with its percent of all cells. `sample` shows one sample of a cohort, with its cuts.
+    Above a plot, each side of its cut leads to a type or to a later plot, with its percent of all
+    cells. `sample` shows one sample of a cohort, with its cuts.
     """
     tree, markers = gates.tree(sample), gates.markers
     if sample is not None and gates.by is not None and gates.by in schema_of(data):
         data = only_samples(data, gates.by, [sample_name(sample)])
     cells = _draw(data, markers)
     if not isinstance(tree.root, Cut):
-        figure, (axes,) = figures.panels([f"No cuts: {_leaf_name(tree.root)}"], 3.5, 0.5)
+        title = f"No cuts: {figures.name_of(tree.root.cell_type)}"
+        figure, (axes,) = figures.panels([title], 3.5, 0.5)
         axes.set_axis_off()
         return figures.finish(figure)
-    places = list(_lay_out((), tree.root, cells, markers, 0, 0))
-    if len(places) > figures.MAX_PANELS:
-        raise ValueError(f"The tree has {len(places):,} cuts, too many to draw. Print it instead.")
+    shown = list(_reached((), tree.root, cells, markers))
+    if len(shown) > figures.MAX_PANELS:
+        raise ValueError(f"The tree has {len(shown):,} cuts, too many to draw. Print it instead.")
 
-    width = _ACROSS * max(len(place.path) for place in places) + _SIDE + 1.1
-    height = _DOWN * (places[-1].row + 1) + 0.1
-    figure = figures.new_figure(width, height)
-    figure.set_layout_engine("none")
-    figure.set_dpi(min(110, 4000 / max(width, height)))
+    numbers = {gate.path: number for number, gate in enumerate(shown, 1)}
+    graded, parents = graded_markers(gates), set(gates.parents.values())
+    headings, spans = [], _spans(cells)
+    for path, cut, reached in shown:
+        above = np.count_nonzero(_is_high(cut, reached, markers))
+        sides = [
+            _side(*past_idle_cuts((*path, step), child), 100 * count / len(cells), numbers, parents)
+            for (step, child), count in zip(cut.sides(), (len(reached) - above, above), strict=True)
+        ]
+        title = f"{numbers[path]}. {population_name(path, graded)}"
+        headings.append([figures.wrap(text, _LETTERS) for text in (title, *sides)])
+    figure, panels = _lay_out([sum(map(len, heading)) for heading in headings])
     intervals = {path: ends for path, *ends in gates.cuts.select("path", "lower", "upper").rows()}
-    spans = _spans(cells)
-    for path, cut, reached, row, parent_row in places:
-        left, bottom = 0.65 + _ACROSS * len(path), height - _DOWN * (row + 1) + 0.4
-        box = left / width, bottom / height, _SIDE / width, _SIDE / height
-        axes = figures.tidy(figure.add_axes(box))
+    for axes, heading, (path, cut, reached) in zip(panels, headings, shown, strict=True):
         x, y = markers.index(cut.marker), markers.index(_second_marker(path, cut, markers))
         low, high = spans[x]
-        extent = min(low, cut.position), max(high, cut.position), *spans[y]
+        room = 0.04 * (high - low)
+        extent = min(low, cut.position - room), max(high, cut.position + room), *spans[y]
         _show_cells(axes, reached[:, x], reached[:, y], extent, (markers[x], markers[y]))
         if sample is None:
-            axes.axvspan(*intervals[path_name(path)], color=_RED, alpha=0.25, linewidth=0)
+            axes.axvspan(*intervals[path_name(path)], color=_RED, alpha=0.1, linewidth=0)
         axes.axvline(cut.position, color=_RED, linewidth=0.9)
-        above = np.count_nonzero(reached[:, x] >= np.float64(cut.position))
-        for side, child, count in ((0, cut.low, len(reached) - above), (1, cut.high, above)):
-            if isinstance(child, Leaf):
-                _name_leaf(axes, side, child, 100 * count / len(cells))
-        if path:
-            _join(figure, (left, bottom + _SIDE / 2), row - parent_row, str(path[-1]))
+        _write_heading(axes, *heading)
     return figures.finish(figure)
 
 
@@ -127,18 +129,56 @@ def _spans(cells: Floats) -> list[tuple[float, float]]:
     return list(zip((low - room).tolist(), (high + room).tolist(), strict=True))
 
 
-def _lay_out(
-    path: Path, cut: Cut, cells: Floats, markers: list[str], row: int, parent_row: int
-) -> Iterator[_Place]:
-    """Give each cut a row: its first branch stays on that row, and the second starts below."""
-    yield _Place(path, cut, cells, row, parent_row)
-    above, free = cells[:, markers.index(cut.marker)] >= np.float64(cut.position), row
-    for step, child in cut.sides():
-        if isinstance(child, Cut):
-            kept = cells[above == step.high]
-            for place in _lay_out((*path, step), child, kept, markers, free, row):
-                free = place.row + 1
-                yield place
+def _is_high(cut: Cut, cells: Floats, markers: list[str]) -> np.ndarray:
+    return cells[:, markers.index(cut.marker)] >= np.float64(cut.position)
+
+
+def _reached(path: Path, node: Node, cells: Floats, markers: list[str]) -> Iterator[_Gate]:
+    """Yield the cuts that have cells to divide, each before those below it."""
+    path, node = past_idle_cuts(path, node)
+    if isinstance(node, Cut) and len(cells):
+        yield _Gate(path, node, cells)
+        above = _is_high(node, cells, markers)
+        for step, child in node.sides():
+            yield from _reached((*path, step), child, cells[above == step.high], markers)
+
+
+def _side(
+    path: Path, node: Node, percent: float, numbers: dict[Path, int], parents: set[str]
+) -> str:
+    """Say where one side of a cut leads. A parent's leaf holds what its subsets leave of it."""
+    names = [f"Other {name}" if name in parents else name for name in types_below(node)]
+    goal = f"plot {numbers[path]}" if path in numbers else ", ".join(names) or None
+    share = f"{percent:.0f}" if percent >= 10 else f"{percent:.2g}"
+    return f"{'▶' if path[-1].high else '◀'} {figures.name_of(goal)}: {share}%"
+
+
+def _lay_out(lines: list[int]) -> tuple[Figure, list[Axes]]:
+    """Return rows of panels, with room above each for so many `lines`."""
+    columns = math.ceil(len(lines) / math.ceil(len(lines) / _COLUMNS))
+    tallest = [max(lines[start : start + columns]) for start in range(0, len(lines), columns)]
+    ends = np.cumsum([_LINE * count + 0.12 + _TALL + _BELOW for count in tallest])
+    width, height = columns * (_LEFT + _WIDE) + 0.15, ends[-1]
+    figure = figures.new_figure(width, height)
+    figure.set_layout_engine("none")
+    for index in range(len(lines)):
+        row, column = divmod(index, columns)
+        left, bottom = _LEFT + column * (_LEFT + _WIDE), height - ends[row] + _BELOW
+        box = left / width, bottom / height, _WIDE / width, _TALL / height
+        figures.tidy(figure.add_axes(box))
+    return figure, figure.axes
+
+
+def _write_heading(axes: Axes, title: list[str], low: list[str], high: list[str]) -> None:
+    """Write upwards from the panel. The types stand out from the other outcomes."""
+    height = 0.04
+    for lines in (high, low, title):
+        goal = lines[0][2:]
+        color = INK if goal.startswith("plot ") else "#777777" if "Unassigned" in goal else _BLUE
+        style: Any = {"color": "black" if lines is title else color, "va": "bottom"}
+        place = -0.3 / _WIDE, 1 + height / _TALL
+        axes.text(*place, "\n".join(lines), size=FONT - 0.5, transform=axes.transAxes, **style)
+        height += _LINE * len(lines)
 
 
 def _second_marker(path: Path, cut: Cut, markers: list[str]) -> str:
@@ -151,40 +191,16 @@ def _second_marker(path: Path, cut: Cut, markers: list[str]) -> str:
 def _show_cells(
     axes: Axes, x: Floats, y: Floats, extent: Extent, names: tuple[str, str], size: int = _PIXELS
 ) -> None:
-    raster = Raster(extent, size)
-    raster.add([x, y])
-    # On a log scale, so that a rare type shows beside a common one.
-    density = raster.smoothed(0.8 / size)[0]
-    shades = np.log1p(4 * density) / np.log1p(4 * max(density.max(), 1))
-    axes.imshow(shades, DENSITY, vmin=0, vmax=1, origin="lower", extent=extent, aspect="auto")
+    if len(x) < _FEW_CELLS:
+        axes.scatter(x, y, 3, INK, linewidths=0, rasterized=True)
+    else:
+        raster = Raster(extent, size)
+        raster.add([x, y])
+        # On a log scale, so that a rare type shows beside a common one.
+        density = raster.smoothed(0.8 / size)[0]
+        shades = np.log1p(4 * density) / np.log1p(4 * max(density.max(), 1))
+        axes.imshow(shades, DENSITY, vmin=0, vmax=1, origin="lower", extent=extent, aspect="auto")
     axes.set(xlim=extent[:2], ylim=extent[2:])
     axes.set_xlabel(figures.name_of(names[0]), labelpad=1)
     axes.set_ylabel(figures.name_of(names[1]), labelpad=1)
     axes.locator_params(nbins=4)
-
-
-def _leaf_name(leaf: Leaf) -> str:
-    return figures.name_of(leaf.cell_type)
-
-
-def _name_leaf(axes: Axes, side: int, leaf: Leaf, percent: float) -> None:
-    lines = figures.wrap(f"{_leaf_name(leaf)} {percent:.2g}%".replace("1e+02", "100"), 16)
-    box = {"boxstyle": "round,pad=0.25", "lw": 0, "fc": INK if leaf.cell_type else "#999999"}
-    style: Any = {"ha": "left" if side else "right", "va": "bottom", "color": "white", "bbox": box}
-    place = 0.55 if side else 0.45
-    axes.text(place, 1.04, "\n".join(lines), fontsize=FONT - 1, transform=axes.transAxes, **style)
-
-
-def _join(figure: Figure, target: tuple[float, float], rows_down: int, label: str) -> None:
-    """Draw an arrow to the panel whose left edge is at `target`, from its parent."""
-    x, y = target
-    start = (x - _ACROSS + _SIDE + 0.05, y) if not rows_down else (x - _ACROSS + _SIDE / 2, y)
-    inches: Any = {"transform": figure.dpi_scale_trans, "color": INK}
-    if rows_down:
-        top = y + rows_down * _DOWN - _SIDE / 2 - 0.42
-        figure.add_artist(Line2D([start[0]] * 2, [top, y], linewidth=0.8, **inches))
-    style: Any = {"arrowstyle": "-|>", "mutation_scale": 8, "lw": 0.8, "shrinkA": 0, "shrinkB": 0}
-    figure.add_artist(FancyArrowPatch(start, (x - 0.56, y), **style, **inches))
-    text = "\n".join(figures.wrap(figures.name_of(label), 20 if rows_down else 8))
-    middle = (start[0] + x - 0.6) / 2
-    figure.text(middle, y + 0.06, text, fontsize=FONT - 0.5, ha="center", va="bottom", **inches)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from cytarium._base.groups import Doubles, Groups
 from cytarium.plot.colors import DENSITY, INK, VALUES
-from cytarium.plot.figures import FONT, color_bar, wrap
+from cytarium.plot.figures import FONT, color_bar, text_width, wrap
 from cytarium.plot.raster import Canvas, Raster
 
 LARGE, SMALL = 680, 280
@@ -144,16 +144,26 @@ def _show_dots(axes: Axes, canvas: Canvas, counts: Doubles, colors: Doubles) -> 
     show_image(axes, canvas, pixels)
 
 
+def _least_side(axes: Axes) -> float:
+    """Return the inches that a map will have, once its title and its neighbours have their room."""
+    figure, slots = axes.get_figure(root=True), axes.get_gridspec()
+    assert figure is not None
+    assert slots is not None
+    return 0.92 * (figure.get_figheight() / slots.nrows - 0.45)
+
+
 def _write_names(axes: Axes, spots: Raster, names: list[str]) -> None:
     """Write each name where its cells are dense and in the majority, clear of the other names."""
     left, right, bottom, top = spots.extent
     rows, columns = (np.indices((COARSE, COARSE)) + 0.5) / COARSE
     densities = spots.smoothed(0.015)
     scores = spots.smoothed(0.08) ** 2 * densities**2 / (densities.sum(axis=0) + 1e-9)
+    side = _least_side(axes)
     taken: list[tuple[float, float, float, float]] = []
     for layer in np.argsort(spots.counts.sum(axis=(1, 2)), kind="stable"):
         lines = wrap(names[layer], 24)
-        half, tall = 0.0068 * max(map(len, lines)) + 0.004, 0.014 * len(lines)
+        half = (text_width(lines, FONT - 0.5) / 2 + 0.03) / side
+        tall = (0.065 * len(lines) + 0.01) / side
         free = np.ones((COARSE, COARSE), bool)
         centres = np.clip(columns, half, 1 - half)
         for x, y, other_half, other_tall in taken:

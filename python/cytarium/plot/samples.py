@@ -23,7 +23,7 @@ from cytarium.stats.shares import Shares
 _MAX_MARKERS = 64
 
 
-class _Dots:
+class Dots:
     """Each sample's place among the groups, and the lines between the samples of a pair."""
 
     def __init__(
@@ -48,7 +48,7 @@ class _Dots:
                 "Choose some with `levels`."
             )
         self.names = [figures.name_of(level) for level in shown]
-        self._groups = codes(column, shown).astype(np.int64)
+        self.groups = codes(column, shown).astype(np.int64)
         self._jitter = np.zeros(len(samples))
         self._lines = np.empty((0, 2), np.int64)
         if pair is None:
@@ -58,23 +58,23 @@ class _Dots:
         partners = samples.get_column(pair)
         named = levels_of(partners).drop_nulls()
         pairs = codes(partners, named)
-        order = np.lexsort((self._groups, pairs))
-        order = order[(self._groups[order] < len(shown)) & (pairs[order] < len(named))]
+        order = np.lexsort((self.groups, pairs))
+        order = order[(self.groups[order] < len(shown)) & (pairs[order] < len(named))]
         lines = np.column_stack([order[:-1], order[1:]])
         # Replicates lie side by side, and no line joins them.
-        joins = (np.diff(pairs[lines]) == 0) & (np.diff(self._groups[lines]) != 0)
+        joins = (np.diff(pairs[lines]) == 0) & (np.diff(self.groups[lines]) != 0)
         self._lines = lines[joins[:, 0]]
 
     def draw(self, axes: Axes, values: Doubles, size: float) -> None:
         """Draw populations x samples, with one step for each group and one between populations."""
         count = len(self.names)
         starts = np.arange(len(values))[:, None] * (count + 1)
-        points = np.stack([starts + self._groups + self._jitter, values], axis=-1)
+        points = np.stack([starts + self.groups + self._jitter, values], axis=-1)
         lines = points[:, self._lines].reshape(-1, 2, 2)
         axes.add_collection(LineCollection(list(lines), colors="#aaaaaa", linewidths=0.5, zorder=1))
         bars = []
         for level in range(count):
-            members = points[:, self._groups == level]
+            members = points[:, self.groups == level]
             axes.scatter(members[..., 0], members[..., 1], size, color=PALETTE[level], linewidths=0)
             for start, row in zip(starts[:, 0] + level, members[..., 1], strict=True):
                 if len(present := row[~np.isnan(row)]):
@@ -127,7 +127,7 @@ def abundance(
     if found is not None and found.of_markers:
         raise ValueError("These tests are of markers. Give the result of `compare`.")
     shares = Shares.of(data, population, sample, distinct(group, pair), parent, counts, parents)
-    dots = _Dots(shares.table.samples, group, levels, pair, found)
+    dots = Dots(shares.table.samples, group, levels, pair, found)
     rows, keys = _chosen(shares.table, populations)
     placed = [] if found is None else dots.p_values(found, keys)
     form = "{:.2g}" if len(placed) > 1 else "adj. p = {:.2g}"
@@ -180,7 +180,7 @@ def medians(
         data, population, markers, sample, describing, min_cells, counts, parents
     )
     results = None if tests is None else Tests.of(tests)
-    dots = _Dots(found.table.samples, group, levels, pair, results)
+    dots = Dots(found.table.samples, group, levels, pair, results)
     rows, keys = _chosen(found.table, populations)
     if not (1 <= len(rows) <= figures.MAX_PANELS and len(found.markers) <= _MAX_MARKERS):
         raise ValueError(
