@@ -292,7 +292,7 @@ class _Run:
         contents = self._contents(study, parts, int(counts["count"].sum()))
         release_memory()
         short = ShortPaths((file.path for file in self.cohort.files), command.paths)
-        writer.write(contents, staged, command.line(short.of), log, short.within)
+        writer.write(contents, staged, command, log, short)
         for name, table in contents.tables.items():
             write_table(table, staged / f"{name}.csv")
         self.folder.publish({"command": command.line(), "notes": log.notes}, log.note)
@@ -354,4 +354,6 @@ class _Run:
             tables["export_agreement"] = self._export(study, gates, shown)
         label = next((name for name in labels if 1 < shown[name].n_unique() <= _MOST_LABELS), None)
         color = self.color or ("cell_type" if gates else label or "cluster")
-        return Contents(study, cells, shown, total, tables, self.comparison, label, color)
+        return Contents(
+            study, cells, shown, total, tables, self.comparison, label, color, self.cohort
+        )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import polars as pl
 
 from cytarium._base.sampling import choose, take_frame
+from cytarium.io import Cohort
 from cytarium.stats.design import ALPHA
 from cytarium.study.model import Study
 from cytarium.study.settings import Comparison
@@ -62,6 +63,7 @@ class Contents:
     """The input's own column of cell labels."""
     color: str
     """The column that colours the main picture."""
+    cohort: Cohort
 
     @property
     def populations(self) -> list[str]:

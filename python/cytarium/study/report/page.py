@@ -8,6 +8,7 @@ import jinja2
 
 from cytarium import __version__
 from cytarium.stats.design import ALPHA
+from cytarium.study.command import Command
 from cytarium.study.log import Log, plural
 from cytarium.study.report.contents import Contents
 from cytarium.study.report.pictures import Image
@@ -20,7 +21,9 @@ _HEADINGS = {
 }
 
 
-def render(contents: Contents, images: Mapping[str, Image], command: str, log: Log) -> str:
+def render(
+    contents: Contents, images: Mapping[str, Image], line: str, command: Command, log: Log
+) -> str:
     """Return the report as HTML."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("cytarium.study.report"),
@@ -42,7 +45,12 @@ def render(contents: Contents, images: Mapping[str, Image], command: str, log: L
     environment.globals |= {"images": images, "tables": contents.tables, "headings": headings}
     template = environment.get_template("report.html")
     return template.render(
-        contents=contents, command=command, log=log, alpha=ALPHA, version=__version__
+        contents=contents,
+        command=line,
+        options=command.options,
+        log=log,
+        alpha=ALPHA,
+        version=__version__,
     )
 
 

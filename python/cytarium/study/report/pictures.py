@@ -31,6 +31,8 @@ class Image(NamedTuple):
     width: int
     """In CSS pixels."""
     height: int
+    vector: bytes = b""
+    """The same picture as SVG."""
     notes: tuple[str, ...] = ()
     """What the drawing warned of."""
 
@@ -71,12 +73,25 @@ class Picture:
             figure.set_dpi(min(_DPI, max(_PAGE_PIXELS / width, _LEAST_DPI)))
             # `savefig` would draw everything twice.
             (canvas := FigureCanvasAgg(figure)).draw()
-        pixels = fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+            pixels = fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+            vector = _as_svg(figure)
         # A picture of many cells is much smaller as JPEG, and quicker to write.
         kind = "jpeg" if self.function in _SPECKLED and self.name != "main" else "png"
         pixels.save(file, kind, compress_level=3, quality=88, subsampling=0)
         lacking, notes = lacking_characters(str(warning.message) for warning in caught)
-        return Image(file.getvalue(), kind, round(100 * width), round(100 * height), notes), lacking
+        size = round(100 * width), round(100 * height)
+        return Image(file.getvalue(), kind, *size, vector, notes), lacking
+
+
+def _as_svg(figure: Any) -> bytes:
+    """Save a figure that has been laid out. Its text stays text, and its cells a bitmap."""
+    from matplotlib import rc_context
+
+    file = io.BytesIO()
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "cytarium"}):
+        figure.set_layout_engine(None)
+        figure.savefig(file, format="svg", metadata={"Date": None})
+    return file.getvalue()
 
 
 def _picture(name: str, function: str, *operands: Any, **options: Any) -> Picture:

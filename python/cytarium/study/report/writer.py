@@ -1,7 +1,7 @@
 """Drawing a report's pictures, which is most of a small run's time, on several cores."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from multiprocessing import current_process
@@ -10,12 +10,15 @@ from pathlib import Path
 from cytarium._base.processes import process_pool
 from cytarium._base.progress import progress
 from cytarium._base.runtime import threads
+from cytarium.study.command import Command
 from cytarium.study.folder import PICTURE, REPORT
 from cytarium.study.log import Log
+from cytarium.study.privacy import ShortPaths
 from cytarium.study.report.contents import Contents
 from cytarium.study.report.page import render
 from cytarium.study.report.pictures import Image, Picture, pictures
 
+FIGURES = "figures"
 _MOST_PROCESSES = 3
 
 
@@ -33,18 +36,16 @@ class ReportWriter(ExitStack):
                 self._pools.append(self.enter_context(process_pool(1, "cytarium.plot", __name__)))
 
     def write(
-        self,
-        contents: Contents,
-        folder: Path,
-        command: str,
-        log: Log,
-        shorten: Callable[[str], str],
+        self, contents: Contents, folder: Path, command: Command, log: Log, short: ShortPaths
     ) -> None:
-        """Write the main picture and the report, whose notes and choices pass through `shorten`."""
+        """Write the main picture, the report, and each of its pictures as a vector file."""
         images = self._draw(pictures(contents), log)
         (folder / PICTURE).write_bytes(images["main"].content)
-        told = Log(None, [*map(shorten, log.choices)], [*map(shorten, log.notes)])
-        page = render(contents, images, command, told)
+        (folder / FIGURES).mkdir()
+        for name, image in images.items():
+            (folder / FIGURES / f"{name}.svg").write_bytes(image.vector)
+        told = Log(None, [*map(short.within, log.choices)], [*map(short.within, log.notes)])
+        page = render(contents, images, command.line(short.of), command, told)
         (folder / REPORT).write_text(page, "utf-8", "xmlcharrefreplace")
 
     def _draw(self, wanted: Sequence[Picture], log: Log) -> dict[str, Image]:
