@@ -202,12 +202,13 @@ def _prior(data: Measured, fit: Solution) -> Prior:
         if abs(step - 1) < 1e-6 or centre * step < _TINY:
             break
     # A row that varies far more than counting explains is biological, however few its cells.
-    share = 1 - (1 - share) / np.maximum(ratios, 1)
-    say = share**2 / (share**2).sum()
+    own = 1 - (1 - share) / np.maximum(ratios, 1)
+    logs, say = logs + np.log(own / share), own**2 / (own**2).sum()
+    centre *= np.exp(say @ logs)
     excess = say @ ((logs - say @ logs) ** 2 / max(1 - say @ say, 1e-9) - noise)
     # A few rows cannot show that variances are alike, so their spread is at least its own error.
     error = np.sqrt(say**2 @ (2 * noise**2 + 6 * zeta(4, df / 2)))
-    spread = min(max(excess, error) / (say @ share**2), 1e4)
+    spread = min(max(excess, error) / (say @ own**2), 1e4)
     half = np.exp(brentq(lambda x: zeta(2, np.exp(x)) - spread, -6, 30))
     return Prior(centre * np.exp(digamma(half)) / half, 2 * half, df.sum())
 
