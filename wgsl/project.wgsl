@@ -252,3 +252,76 @@ fn project(@builtin(global_invocation_id) id: vec3u, @builtin(local_invocation_i
         results[4 * job.cells + cell] = position.z;
     }
 }
+
+// Placing cells among landmarks. rust/core/src/embed/blend.rs gives the formula.
+
+// By tile, then marker, then cell.
+@group(0) @binding(2) var<storage> cells: array<f32>;
+// By marker: its way in the plane, and the factor that scales it.
+@group(0) @binding(14) var<storage> plane: array<vec4f>;
+
+const TILE = 1024u;
+const MOVES = 3u;
+override CLIP = 0.0;
+override REACH = 1.0;
+
+// The least and the n-th of a cell's squares. The n-th is found by bisecting its bits.
+fn cutoffs(cell: u32) -> vec2f {
+    var least = found[cell].x;
+    var nth = 0u;
+    for (var bit = 1u << 30; bit != 0; bit >>= 1) {
+        var below = 0u;
+        for (var j = 0u; j < job.k; j++) {
+            let square = found[(j + 1) * job.cells + cell].x;
+            least = min(least, square);
+            below += u32(bitcast<u32>(square) < (nth | bit));
+        }
+        nth |= select(0u, bit, below < job.n);
+    }
+    return vec2f(least, bitcast<f32>(nth));
+}
+
+// One invocation places one cell. Here `codes` has one value a node: its code as seen in the plane.
+@compute @workgroup_size(64)
+fn blend(@builtin(global_invocation_id) id: vec3u) {
+    let cell = id.x;
+    if cell >= job.cells {
+        return;
+    }
+    var shadow = vec3f();
+    for (var marker = 0u; marker < job.markers; marker++) {
+        let value = cells[(cell / TILE * job.markers + marker) * TILE + cell % TILE];
+        shadow += clamp(value * plane[marker].w, -CLIP, CLIP) * plane[marker].xyz;
+    }
+
+    let ends = cutoffs(cell);
+    var rest = vec4f();
+    var total = 0.0;
+    for (var j = 0u; j < job.k; j++) {
+        let entry = unsorted(cell, j);
+        let p = weight(entry.x, ends.x, ends.y, found[cell].x);
+        rest += p * vec4f(shadow - codes[u32(entry.y)].xyz, entry.x);
+        total += p;
+    }
+
+    let origin = positions[results[cell]].xyz;
+    var place = vec3f();
+    if total > 0 {
+        for (var turn = 0u; turn <= MOVES; turn++) {
+            var sums = vec4f();
+            for (var j = 0u; j < job.k; j++) {
+                let entry = unsorted(cell, j);
+                let p = weight(entry.x, ends.x, ends.y, found[cell].x);
+                let offset = positions[u32(entry.y)].xyz - origin;
+                let gap = (offset - place) / REACH;
+                let trust = exp(max(-job.a * log(1 + dot(gap, gap)), -50));
+                sums += p * select(trust, p, turn == 0) * vec4f(offset, 1);
+            }
+            place = sums.xyz / sums.w;
+        }
+        place += rest.xyz / total / sqrt(max(rest.w / total, 1e-30));
+    }
+    for (var axis = 0u; axis < AXES; axis++) {
+        results[(2 + axis) * job.cells + cell] = bitcast<u32>(origin[axis] + place[axis]);
+    }
+}

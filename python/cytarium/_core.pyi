@@ -81,7 +81,9 @@ class Index:
 
 @final
 class Projector:
-    def __new__(cls, index: Index, positions: _F32, a: float) -> Self: ...
+    def __new__(
+        cls, index: Index, positions: _F32, a: float, blend: tuple[_F32, float] | None
+    ) -> Self: ...
     def embed(
         self,
         cells: Sequence[_F32],
@@ -115,7 +117,7 @@ class Merges:
     def costs(self) -> _F64: ...
 
 def hierarchy(
-    *, means: _F64, variances: _F64, shares: Sequence[float], pairs: _U32, weights: _F64
+    *, means: _F64, shares: Sequence[float], pairs: _U32, weights: _F64, small: float, valley: float
 ) -> Merges: ...
 
 @final

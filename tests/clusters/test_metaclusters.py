@@ -127,6 +127,29 @@ def test_help_in_choosing_k(som, cells, markers):
     assert scores["percent_explained"][10] == pytest.approx(100 * explained, abs=1)
 
 
+@pytest.mark.parametrize(("types", "markers"), [(3, 6), (6, 10), (25, 30)])
+def test_as_many_clusters_are_suggested_as_there_are_types(types, markers):
+    rng = np.random.default_rng(0)
+    x = rng.normal(8 * np.eye(types, markers)[rng.integers(types, size=20_000)])
+    assert types <= cy.Som.fit(x).suggest_k() <= types + 1
+
+
+def test_a_brighter_batch_parts_later_than_a_marker():
+    rng, rows = np.random.default_rng(0), np.arange(12_000)
+    centres = np.array([[0, 0, 0, 0, 0], [3, 3, 3, 3, 0], [3, 3, 3, 3, 2.5]])[rows % 3]
+    x = rng.normal(centres * (1 + 0.5 * (rows % 2))[:, None], 0.3)
+    som = cy.Som.fit(x).metacluster(3)
+    assert adjusted_rand_score(rows % 3, som.clusters[som.assign(x).node]) > 0.99
+
+
+def test_rare_stem_cells_get_a_cluster(data_dir):
+    frame = pl.read_parquet(data_dir / "sets/nilsson_rare/cells.parquet")
+    som = cy.Som.fit(frame, frame.drop("label").columns).metacluster(40)
+    table = contingency_matrix(frame["label"] == "HSC", som.assign(frame)["cluster"])
+    # Python FlowSOM reaches 0.19 to 0.25.
+    assert (2 * table[1] / (table[1].sum() + table.sum(axis=0))).max() > 0.3
+
+
 def test_names_and_merges_are_saved(som, cells, tmp_path):
     before = som.assign(cells)["cluster"]
     som.name_clusters({0: "T <4>", 3: "T <4>", 1: "B"}).merge_clusters(["B", 5]).save(
@@ -178,7 +201,7 @@ def test_no_cluster_swallows_the_lineages_of_a_noisy_panel(data_dir, seed):
 
 
 @pytest.mark.parametrize(
-    ("name", "f1", "rand"), [("bmmc", 0.562, 0.9), ("aml", 0.71, 0.92), ("samusik", 0.694, 0.87)]
+    ("name", "f1", "rand"), [("bmmc", 0.53, 0.9), ("aml", 0.75, 0.94), ("samusik", 0.73, 0.89)]
 )
 def test_clusters_match_manual_gates(labelled, name, f1, rand):
     frame, markers = labelled(name)

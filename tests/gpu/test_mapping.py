@@ -32,6 +32,16 @@ def test_real_cells_land_where_the_reference_puts_them(gpu, labelled, weights):
     assert np.quantile(error, 0.999) < 0.01
 
 
+@pytest.mark.parametrize("grid", [(8, 8), (4, 4, 3)])
+@pytest.mark.parametrize("options", [{}, {"n": 3, "k": 21, "a": 2.5}, {"weights": "paper"}])
+def test_the_tsne_picture_is_the_cpus(gpu, cohort, grid, options):
+    cells, markers, _ = cohort
+    som = cy.Som.fit(cells[:2000], markers, grid=grid, marker_weights={markers[0]: 2})
+    laid, cells = som.with_layout("tsne"), cells[:3000]
+    found = [laid.embed(cells, device=device, **options) for device in (gpu, "cpu")]
+    assert_frame_equal(*found, abs_tol=2e-3)
+
+
 def test_every_interface_gives_the_same_bits(gpu, cohort):
     cells, markers, som = cohort
     som = som.metacluster(4)

@@ -143,7 +143,7 @@ def test_a_value_that_is_not_finite_is_named_before_training(frame, bad):
     ("options", "message"),
     [
         ({"markers": None}, "`markers` is required"),
-        ({"markers": ["cd4"]}, "no marker 'cd4'. The closest are 'CD4'"),
+        ({"markers": ["CD44"]}, "no marker 'CD44'. The closest are 'CD4'"),
         ({"markers": ["CD3", "CD3"]}, "more than once"),
         ({"markers": ["name"]}, "'name' holds String"),
         ({"grid": (1, 5)}, r"grid\[0\]"),

@@ -75,6 +75,6 @@ class Cpu:
         projector: _core.Projector
         key, projector = book.prepared.get("projector", (None, None))
         if key != (_core.simd_level(), a):
-            projector = _core.Projector(self._index(book), book.positions, a)
+            projector = _core.Projector(self._index(book), book.positions, a, book.blend)
             book.prepared["projector"] = ((_core.simd_level(), a), projector)
         return projector

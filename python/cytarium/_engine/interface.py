@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, Protocol, Self, TypeAlias
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,15 @@ Nodes: TypeAlias = NDArray[np.uint32]
 Epoch: TypeAlias = Callable[[Floats, int], NDArray[np.float64]]
 
 
+class Blend(NamedTuple):
+    """How cells are placed among landmarks. rust/core/src/embed/blend.rs gives the formula."""
+
+    plane: Floats
+    """Turns what the landmarks leave of a cell's weighted markers into a step (markers x axes)."""
+    reach: float
+    """Landmarks much further than this from a cell's place have little say in it."""
+
+
 @dataclass(frozen=True, eq=False)
 class Codebook:
     """A map as the kernels see it. The distance is `|weights * (cell - code)|`."""
@@ -25,6 +34,8 @@ class Codebook:
     codes: Floats
     weights: Floats
     positions: Floats
+    blend: Blend | None = None
+    """Takes the place of the EmbedSOM projection."""
     prepared: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
     """What engines derive from the arrays and keep between calls."""
 

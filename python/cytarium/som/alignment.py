@@ -93,8 +93,10 @@ def pinned(
 class Descent:
     """How the nodes of a map that was trained again derive from the earlier map's."""
 
+    drift: Floats
+    """How far the whole map has shifted in each marker."""
     codes: Floats
-    """The new codes, less any drift of the whole map."""
+    """The new codes, less the drift."""
     ancestor: Nodes
     """The earlier node that each resembles most."""
     novel: NDArray[np.bool_]
@@ -111,12 +113,12 @@ class Descent:
         drift: bool,
     ) -> Self:
         """Match the nodes. With `drift`, a shift of the whole map is no change of identity."""
-        shift = np.median(trained.codes - earlier.codes, axis=0) if drift else 0
+        shift = np.median(trained.codes - earlier.codes, axis=0) * np.float32(drift)
         codes = (trained.codes - shift).astype(np.float32)
         ancestor, novel = assigned(earlier, codes.T).node, np.zeros(len(codes), bool)
         if surface is not None:
             novel = surface.misses_nodes(earlier, grid, codes, ancestor) & (trained.counts > 0)
-        return cls(codes, ancestor, novel)
+        return cls(shift, codes, ancestor, novel)
 
     def positions(self, earlier: Floats, embedded: Floats) -> Floats:
         """Move a node that took another's cells to where the earlier map has `embedded` it."""
@@ -127,7 +129,9 @@ class Descent:
         """Give each node its ancestor's cluster, and the novel ones a new cluster."""
         inherited = earlier.of_node[self.ancestor]
         of_node = np.where(self.novel, earlier.of_node.max() + 1, inherited).astype(np.int32)
-        return Clusters(of_node, {n: name for n, name in earlier.names.items() if n in of_node})
+        return Clusters(
+            of_node, earlier.method, {n: name for n, name in earlier.names.items() if n in of_node}
+        )
 
 
 def pins_of(

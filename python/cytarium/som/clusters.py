@@ -1,7 +1,7 @@
 """The cluster of each node, and the clusters' names."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral
 from typing import Self, TypeAlias
@@ -25,17 +25,19 @@ class Clusters:
     """A cluster number for each node, and names for some of the numbers."""
 
     of_node: Labels
+    method: str
+    """The method of `metacluster` that made them."""
     names: Mapping[int, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.of_node.setflags(write=False)
 
     @classmethod
-    def by_size(cls, groups: NDArray[np.integer], sizes: NDArray[np.float64]) -> Self:
+    def by_size(cls, groups: NDArray[np.integer], sizes: NDArray[np.float64], method: str) -> Self:
         """Number the nodes' `groups` from 0, the largest sum of `sizes` first."""
         _, first, dense = np.unique(groups, return_index=True, return_inverse=True)
         order = np.lexsort((first, -np.bincount(dense, sizes)))
-        return cls(np.argsort(order).astype(np.int32)[dense])
+        return cls(np.argsort(order).astype(np.int32)[dense], method)
 
     @cached_property
     def labels(self) -> dict[int, str]:
@@ -85,7 +87,7 @@ class Clusters:
                     f"The name {label!r} stands for the unnamed cluster {number}. "
                     "Choose another name, or name that cluster too."
                 )
-        return type(self)(self.of_node, dict(sorted(given.items())))
+        return replace(self, names=dict(sorted(given.items())))
 
     def merged(self, choice: Choice, name: str | None) -> Self:
         """Give the chosen clusters the lowest of their numbers."""
@@ -94,17 +96,19 @@ class Clusters:
         if name is None and earlier:
             name = " + ".join(earlier)
         of_node = np.where(np.isin(self.of_node, numbers), np.int32(numbers[0]), self.of_node)
-        merged = type(self)(of_node, {n: x for n, x in self.names.items() if n not in numbers})
+        merged = type(self)(
+            of_node, self.method, {n: x for n, x in self.names.items() if n not in numbers}
+        )
         return merged if name is None else merged.named({numbers[0]: name})
 
     def state(self) -> State:
-        return {"of_node": self.of_node, "names": list(self.names.items())}
+        return {"of_node": self.of_node, "method": self.method, "names": list(self.names.items())}
 
     @classmethod
     def from_state(cls, state: State, nodes: int) -> Self:
         if state["of_node"].shape != (nodes,):
             raise ValueError("the clusters do not match the nodes")
-        return cls(state["of_node"].astype(np.int32)).named(dict(state["names"]))
+        return cls(state["of_node"].astype(np.int32), state["method"]).named(dict(state["names"]))
 
 
 def _several(choice: object) -> bool:

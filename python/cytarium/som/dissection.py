@@ -17,7 +17,7 @@ from cytarium._base.scale import Scale
 from cytarium._base.verb import Batches, FrameT, Outputs, Verb
 from cytarium._engine.interface import Projection
 from cytarium.som.clusters import COLUMNS, Choice
-from cytarium.som.mapper import clusters_of, scale_of, verb_of
+from cytarium.som.mapper import clusters_of, picture_of, scale_of, verb_of
 from cytarium.som.mapping import AXES, projection
 from cytarium.som.model import Som
 
@@ -150,15 +150,15 @@ class Dissection(Model):
         self,
         data: FrameT,
         *,
-        n: int = 15,
-        k: int = 40,
+        n: int | None = None,
+        k: int | None = None,
         a: float = 1.0,
         weights: str = "smooth",
         prefix: str = "",
         device: str = "auto",
     ) -> FrameT:
         """Add what `Som.embed` adds for each level, and `population`."""
-        settings = {name: projection(len(self[name].codes), n, k, a, weights) for name in self}
+        settings = {name: projection(picture_of(self[name]), n, k, a, weights) for name in self}
         return self._add(data, settings, prefix, device)
 
     def abundance(self, data: Frame, *, sample: str = "sample") -> pl.DataFrame:

@@ -11,12 +11,32 @@ from cytarium import _core
 from cytarium._engine.interface import Codebook
 from cytarium.som.node_statistics import NodeStatistics, nearest, summed
 
+# The two settings of the cost. `benches/clusters.py settings` chooses them.
+SMALL, VALLEY = 0.001, 0.15
+
 # Besides those that cells link it to, a node may join this many nearest nodes.
 _NEIGHBOURS = 6
-# `suggest_k` looks at so many last merges. The earlier half of them, which mostly join pieces of
-# one population, sets a usual cost; groups that cost this many times more stay apart.
-_LAST_MERGES, _DISTINCT = 60, 1.3
-_MOST_SUGGESTED = 40
+# Two groups are distinct above this `_distinctness`. The halves of one normal population lie 2.7
+# standard deviations apart and have about the usual contact, which makes 3.8.
+_DISTINCT, _USUAL_CONTACT, _LEAST_CONTACT = 5.5, 0.25, 0.005
+# Groups that each hold this share of the cells are measured well, and distinct above this.
+_LARGE, _DISTINCT_IF_LARGE = 0.05, 4.5
+# `suggest_k` judges the splits into at most so many clusters, and one for so many cells.
+_MOST_SUGGESTED, _CELLS_EACH = 40, 50
+
+
+def patterns(book: Codebook, statistics: NodeStatistics) -> NDArray[np.float64]:
+    """Return what clusters compare of each node: which markers it has, more than how brightly.
+
+    Each marker counts from its negative level, in units of its noise. A node is then divided by
+    its own length plus the mean length, since size and staining brighten all markers together.
+    """
+    shares = statistics.shares
+    points = book.codes.astype(np.float64) * book.weights / statistics.noise
+    low = shares[:, None] * (points <= np.average(points, axis=0, weights=shares))
+    points -= (low * points).sum(axis=0) / np.maximum(low.sum(axis=0), 1e-300)
+    lengths = np.sqrt(np.square(points).sum(axis=1))
+    return np.asarray(points / np.maximum(lengths + (shares * lengths).sum(), 1e-300)[:, None])
 
 
 @dataclass(frozen=True)
@@ -29,32 +49,67 @@ class Hierarchy:
     statistics: NodeStatistics
 
     @classmethod
-    def of(cls, book: Codebook, statistics: NodeStatistics) -> Self:
-        points = book.codes.astype(np.float64) * book.weights
+    def of(
+        cls,
+        book: Codebook,
+        statistics: NodeStatistics,
+        small: float = SMALL,
+        valley: float = VALLEY,
+    ) -> Self:
         near = nearest(book, book.codes.T, _NEIGHBOURS + 1)[0]
         pairs = np.column_stack([np.repeat(np.arange(len(near)), near.shape[1]), near.ravel()])
         pairs, weights = summed(
             np.r_[statistics.links, pairs], np.r_[statistics.link_shares, np.zeros(len(pairs))]
         )
-        # Codes can fit their cells exactly.
-        least = 1e-8 * points.var(axis=0).mean() or 1.0
-        variances = np.square(statistics.spreads, dtype=np.float64) + least
         found = _core.hierarchy(
-            means=points,
-            variances=variances,
+            means=patterns(book, statistics),
             shares=statistics.shares.tolist(),
             pairs=pairs,
             weights=weights,
+            small=small,
+            valley=valley,
         )
-        return cls(found.clusters, found.costs, points, statistics)
+        return cls(
+            found.clusters, found.costs, book.codes.astype(np.float64) * book.weights, statistics
+        )
 
     def suggest_k(self) -> int:
-        """Return the number of clusters at which joining any two first becomes costly."""
-        costs = self.costs[
-            -np.clip(np.count_nonzero(self.statistics.counts) - 1, 2, _LAST_MERGES) :
-        ]
-        costly = np.maximum.accumulate(costs) > _DISTINCT * np.median(costs[: len(costs) // 2])
-        return int(np.clip(1 + costly.sum(), 2, _MOST_SUGGESTED))
+        """Return a cluster for each of the tree's first splits that parts distinct groups.
+
+        More are suggested if that would leave two large, distinct groups together.
+        """
+        counts = self.statistics.counts
+        most = min(_MOST_SUGGESTED, int(np.count_nonzero(counts)))
+        if len(self.statistics.links):
+            most = min(most, max(int(counts.sum()) // _CELLS_EACH, 2))
+        distinct, least = 1, 2
+        for k in range(2, most + 1):
+            sides = cut(self.merges, k) == self.merges[1 - k, :, None]
+            score = self._distinctness(*sides)
+            distinct += score > _DISTINCT
+            if (
+                score > _DISTINCT_IF_LARGE
+                and (sides * counts).sum(axis=1).min() > _LARGE * counts.sum()
+            ):
+                least = k
+        return max(distinct, least)
+
+    def _distinctness(self, *sides: NDArray[np.bool_]) -> float:
+        """Return how many standard deviations part two groups, over the fourth root of contact."""
+        statistics = self.statistics
+        first, second = (side[statistics.links].sum(axis=1) for side in sides)
+        between = statistics.link_shares[first * second > 0].sum()
+        volumes = [(statistics.link_shares * ends).sum() for ends in (first, second)]
+        contact = sum(between / volume for volume in volumes) if min(volumes) else _USUAL_CONTACT
+        points, shares = self.points / statistics.noise, statistics.shares
+        means = [np.average(points[side], axis=0, weights=shares[side]) for side in sides]
+        way, variance = means[0] - means[1], 0.0
+        within = np.square(statistics.spreads / statistics.noise * way).sum(axis=1)
+        for side, mean in zip(sides, means, strict=True):
+            along = ((points[side] - mean) * way).sum(axis=1)
+            variance += np.average(along**2 + within[side], weights=shares[side]) / 2
+        apart = np.square(way).sum() / (np.sqrt(variance) or 1.0)
+        return float(apart / (contact + _LEAST_CONTACT) ** 0.25)
 
     def scores(self, most: int) -> pl.DataFrame:
         """Describe the cuts into 2 to `most` clusters."""

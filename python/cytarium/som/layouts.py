@@ -1,89 +1,40 @@
 """Other places for the nodes than their grid."""
 
-import math
+from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
 
-from cytarium import _core
 from cytarium._base.cells import Floats
 from cytarium._base.checks import one_of
-from cytarium._base.progress import progress
 from cytarium._base.runtime import optional
-from cytarium._engine.interface import Codebook, Nodes
+from cytarium._engine.interface import Codebook
+from cytarium.som import picture
 from cytarium.som.grid import Grid, grid_positions
-from cytarium.som.node_statistics import NodeStatistics, nearest, summed
+from cytarium.som.landmarks import Landmarks
+from cytarium.som.mapping import placed
 
-MAX_TSNE_NODES = 128 * 128
-
-_PERPLEXITY = 15
-# The share of t-SNE's affinities that comes from the cells that link nodes.
-_LINKS = 0.3
-_PHASES = [
-    _core.Phase(steps=100, exaggeration=4.0, momentum=0.5),
-    _core.Phase(steps=700, exaggeration=0.9, momentum=0.9),
-]
 # "stretch" spaces neighbours by this power of the distance between their codes.
 _STRETCH = 2.0
 
 
 def named_layout(
-    name: str, book: Codebook, grid: Grid, statistics: NodeStatistics, seed: int
-) -> Floats:
-    """Return the positions of layout `name`, scaled to span the grid's longest side."""
+    name: str, book: Codebook, grid: Grid, landmarks: Callable[[], Landmarks] | None, seed: int
+) -> tuple[Floats, Codebook | None]:
+    """Return the nodes' positions, spanning the grid's longest side, and any landmarks'."""
     if one_of("layout", name, ("tsne", "umap", "stretch", "grid")) == "grid":
-        return grid_positions(grid)
+        return grid_positions(grid), None
+    drawn = None
     if name == "tsne":
-        positions = _tsne(book, grid, statistics, seed)
+        found = Landmarks.at_nodes(book) if landmarks is None else landmarks()
+        drawn = picture.tsne(found, book.weights, len(grid), seed)
+        positions = placed(drawn, book.codes)
     elif name == "umap":
         positions = _umap(book, grid, seed)
     else:
         positions = _stretch(book, grid)
-    positions = positions - positions.min(axis=0)
-    return np.asarray(positions * ((max(grid) - 1) / (positions.max() or 1.0)), np.float32)
-
-
-def _tsne(book: Codebook, grid: Grid, statistics: NodeStatistics, seed: int) -> Floats:
-    if len(book.codes) > MAX_TSNE_NODES:
-        raise ValueError(
-            f"The t-SNE layout takes at most {MAX_TSNE_NODES:,} nodes (128 x 128), not "
-            f'{len(book.codes):,}. Use "umap" or "stretch".'
-        )
-    pairs, weights = _affinities(book, _PERPLEXITY)
-    if len(statistics.links):
-        shares = statistics.link_shares.astype(np.float64)
-        volumes = np.bincount(statistics.links.ravel(), np.repeat(shares, 2))
-        shares = shares / volumes[statistics.links].prod(axis=1) ** 0.5
-        pairs, weights = summed(
-            np.r_[pairs, statistics.links],
-            np.r_[(1 - _LINKS) * weights, _LINKS * shares / shares.sum()],
-        )
-    # Starting from the grid keeps populations roughly where the plain map shows them.
-    start = grid_positions(grid) + np.random.default_rng((seed, 0, 4)).uniform(
-        -0.5, 0.5, (len(book.codes), len(grid))
-    )
-    positions: Floats = ((start - start.mean(axis=0)) / max(grid)).astype(np.float32)
-    with progress("Laying out", sum(phase.steps for phase in _PHASES)) as advance:
-        _core.tsne(positions, pairs, weights / (2 * weights.sum()), _PHASES, advance)
-    return positions
-
-
-def _affinities(book: Codebook, perplexity: float) -> tuple[Nodes, NDArray[np.float64]]:
-    """Return t-SNE's affinities among the codes, which sum to 1."""
-    near, distances = nearest(book, book.codes.T, int(3 * perplexity) + 1)
-    near, squares = near[:, 1:], np.square(distances[:, 1:], dtype=np.float64)
-    squares -= squares[:, :1]
-    squares /= np.maximum(squares[:, -1:], 1e-300)
-    # Bisect for the log of the sharpness that gives each node the wanted perplexity.
-    wanted, sharpness = math.log(max(near.shape[1] / 3, 1.5)), np.zeros((len(near), 1))
-    for step in 8 * 0.5 ** np.arange(14):
-        scaled = np.exp(sharpness) * squares
-        weights = np.exp(-scaled)
-        total = weights.sum(axis=1, keepdims=True)
-        entropy = np.log(total) + (weights * scaled).sum(axis=1, keepdims=True) / total
-        sharpness += np.where(entropy > wanted, step, -step)
-    pairs = np.column_stack([np.repeat(np.arange(len(near)), near.shape[1]), near.ravel()])
-    return summed(pairs, (weights / total).ravel() / len(near))
+    corner = positions.min(axis=0)
+    factor = (max(grid) - 1) / (float((positions - corner).max()) or 1.0)
+    return (positions - corner) * factor, drawn and picture.scaled(drawn, factor, -corner * factor)
 
 
 def _umap(book: Codebook, grid: Grid, seed: int) -> Floats:

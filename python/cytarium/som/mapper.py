@@ -1,7 +1,7 @@
 """What a trained map holds, and the columns that it gives cells."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self, overload
@@ -23,9 +23,11 @@ from cytarium._base.scale import Scale
 from cytarium._base.verb import Batches, FrameT, Outputs, Verb
 from cytarium._engine.cpu import Cpu
 from cytarium._engine.interface import Codebook, Projection
+from cytarium.som import picture
 from cytarium.som.clusters import COLUMNS, Clusters
 from cytarium.som.coverage import SCHEMA, Coverage, Surface
 from cytarium.som.grid import Grid, valid_grid
+from cytarium.som.landmarks import Landmarks
 from cytarium.som.mapping import AXES, MAX_NEIGHBOURS, mapping_verb, projection
 from cytarium.som.node_statistics import NodeStatistics
 
@@ -70,6 +72,9 @@ class Mapper(Model):
     _measured: NodeStatistics | None = None
     _surface: Surface | None = None
     _clusters: Clusters | None = None
+    _landmarks: Callable[[], Landmarks] | None = None
+    _picture: Codebook | None = None
+    """The landmarks that place cells, where the layout is not one of the nodes."""
 
     def __post_init__(self) -> None:
         nodes, markers = math.prod(valid_grid(self.grid)), len(self.markers)
@@ -121,25 +126,25 @@ class Mapper(Model):
 
     @overload
     def embed(
-        self, data: FrameT, *, n: int = ..., k: int = ..., a: float = ..., weights: str = ...,
-        coverage: bool = ..., prefix: str = ..., device: str = ...,
+        self, data: FrameT, *, n: int | None = ..., k: int | None = ..., a: float = ...,
+        weights: str = ..., coverage: bool = ..., prefix: str = ..., device: str = ...,
     ) -> FrameT: ...  # fmt: skip
     @overload
     def embed(
-        self, data: NDArray[Any], *, n: int = ..., k: int = ..., a: float = ..., weights: str = ...,
-        coverage: Literal[False] = ..., device: str = ...,
+        self, data: NDArray[Any], *, n: int | None = ..., k: int | None = ..., a: float = ...,
+        weights: str = ..., coverage: Literal[False] = ..., device: str = ...,
     ) -> Floats: ...  # fmt: skip
     @overload
     def embed(
-        self, data: NDArray[Any], *, n: int = ..., k: int = ..., a: float = ..., weights: str = ...,
-        coverage: Literal[True], device: str = ...,
+        self, data: NDArray[Any], *, n: int | None = ..., k: int | None = ..., a: float = ...,
+        weights: str = ..., coverage: Literal[True], device: str = ...,
     ) -> CoveredEmbedding: ...  # fmt: skip
     def embed(
         self,
         data: Data,
         *,
-        n: int = 15,
-        k: int = 40,
+        n: int | None = None,
+        k: int | None = None,
         a: float = 1.0,
         weights: str = "smooth",
         coverage: bool = False,
@@ -153,7 +158,9 @@ class Mapper(Model):
         Args:
             data: Cells with the map's markers, on the scale of its training data.
             n: The neighbour whose distance sets the width of the weights; larger is smoother.
-            k: How many nearest nodes place a cell. `n` and `k` shrink to fit a small map.
+                By default 15, or 10 in the t-SNE layout.
+            k: How many nearest nodes place a cell: 40, or 16 landmarks in the t-SNE layout.
+                `n` and `k` shrink to fit a small map.
             a: How strongly pairs of nodes that lie far apart in the embedding are discounted.
             weights: "smooth", or "paper" for the EmbedSOM paper's formula.
             coverage: Whether to add the two results of `coverage`, to an array's too.
@@ -161,7 +168,7 @@ class Mapper(Model):
             device: "auto", "cpu" or "gpu".
         """
         verb = verb_of(
-            self, projection(len(self.codes), n, k, a, weights), device, data, coverage=coverage
+            self, projection(picture_of(self), n, k, a, weights), device, data, coverage=coverage
         )
         if isinstance(data, Frame):
             return _add(verb, data, prefix, AXES + COLUMNS)
@@ -174,8 +181,8 @@ class Mapper(Model):
         self,
         *,
         embed: bool = True,
-        n: int = 15,
-        k: int = 40,
+        n: int | None = None,
+        k: int | None = None,
         a: float = 1.0,
         weights: str = "smooth",
         coverage: bool = False,
@@ -183,7 +190,7 @@ class Mapper(Model):
         device: str = "auto",
     ) -> pl.Expr:
         """Return `embed` (or `assign`, with `embed=False`) as a struct expression, "som"."""
-        settings = projection(len(self.codes), n, k, a, weights) if embed else None
+        settings = projection(picture_of(self), n, k, a, weights) if embed else None
         return verb_of(self, settings, device, None, coverage=coverage).expr(prefix).alias("som")
 
     def nearest(self, data: Data, k: int) -> Assignment:
@@ -237,7 +244,14 @@ class Mapper(Model):
             "survey": self._measured and self._measured.state(),
             "surface": self._surface and self._surface.state(),
             "clusters": self._clusters and self._clusters.state(),
+            "landmarks": self._landmarks and self._landmarks().state(),
+            "picture": self._picture and picture.state_of(self._picture),
         }
+
+    @classmethod
+    def _from_format_1(cls, state: State) -> State:
+        clusters = state["clusters"] and {**state["clusters"], "method": "gaps"}
+        return {**state, "clusters": clusters, "landmarks": None, "picture": None}
 
     @classmethod
     def _from_state(cls, state: State) -> Self:
@@ -252,6 +266,8 @@ class Mapper(Model):
             state["survey"] and NodeStatistics.from_state(state["survey"]),
             state["surface"] and Surface.from_state(state["surface"], len(state["codes"])),
             state["clusters"] and Clusters.from_state(state["clusters"], len(state["codes"])),
+            state["landmarks"] and Landmarks.from_state(state["landmarks"], len(markers)),
+            state["picture"] and picture.from_state(state["picture"], state["marker_weights"]),
         )
 
 
@@ -260,6 +276,11 @@ def clusters_of(som: Mapper) -> Clusters:
     if som._clusters is None:
         raise ValueError("The map has no clusters yet. Call `metacluster` first.")
     return som._clusters
+
+
+def picture_of(som: Mapper) -> Codebook:
+    """Return the codes that place a map's cells: its nodes', or its landmarks'."""
+    return som._picture or som._book
 
 
 def scale_of(som: Mapper) -> Scale | None:
@@ -278,7 +299,9 @@ def verb_of(
     """Return the verb that assigns `data` to a map, and embeds it if there are `settings`."""
     cells = len(data) if isinstance(data, pl.DataFrame | np.ndarray) else None
     labels = [] if som._clusters is None else som._clusters.columns
-    verb = mapping_verb(som._book, som.markers, som._scale, labels, settings, device, cells)
+    verb = mapping_verb(
+        som._book, picture_of(som), som.markers, som._scale, labels, settings, device, cells
+    )
     if not coverage:
         return verb
     if som._surface is None:

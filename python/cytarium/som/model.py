@@ -14,15 +14,19 @@ from cytarium._base.cells import Data, Floats, Frame, Markers, marker_names, req
 from cytarium._base.checks import one_of, valid_seed, whole
 from cytarium._base.sampling import count_cells
 from cytarium._engine.interface import Codebook
-from cytarium.som import alignment, geometry, training
+from cytarium.som import alignment, geometry, picture, training
 from cytarium.som.clusters import Choice, Clusters, Labels
 from cytarium.som.consensus import consensus
 from cytarium.som.coverage import measure_fit
 from cytarium.som.grid import Grid, grid_positions, valid_grid
 from cytarium.som.hierarchy import Hierarchy, cut
+from cytarium.som.landmarks import Landmarks
 from cytarium.som.layouts import named_layout
 from cytarium.som.mapper import Mapper, clusters_of
-from cytarium.som.node_statistics import NodeStatistics
+from cytarium.som.mapping import placed
+from cytarium.som.node_statistics import NodeStatistics, assigned
+from cytarium.som.phenotypes import phenotypes
+from cytarium.som.stability import stability
 from cytarium.som.training_set import TrainingSet
 
 
@@ -74,8 +78,9 @@ class Som(Mapper):
         source = drawn.every_cell(data, names) if cells == "all" else drawn.training_cells()
         schedule = training.Schedule.plan(sides, source.total, epochs, grow=cells != "all")
         start = training.principal_start(drawn, sides, seed)
-        trained = training.train(start, sides, drawn, source, schedule, device)
-        return cls._of(names, sides, trained, weights, drawn)
+        return cls._of(
+            names, sides, training.train(start, sides, drawn, source, schedule, device), drawn
+        )
 
     @classmethod
     def from_codes(
@@ -112,7 +117,7 @@ class Som(Mapper):
             groups = cut(self._hierarchy.merges, k)
         else:
             groups = consensus(self.codes.astype(np.float64) * self.marker_weights, k, seed)
-        return replace(self, _clusters=Clusters.by_size(groups, self._statistics.shares))
+        return replace(self, _clusters=Clusters.by_size(groups, self._statistics.shares, method))
 
     def suggest_k(self) -> int:
         """Return a number of clusters, from 2 to 40, that keeps distinct populations apart."""
@@ -125,6 +130,52 @@ class Som(Mapper):
         variance explained, of cells that lie between two clusters, and in the smallest cluster.
         """
         return self._hierarchy.scores(whole("most", most, 2, 1000))
+
+    def cluster_stability(
+        self, data: Data, *, by: str | None = None, repeats: int = 10, seed: int = 0
+    ) -> pl.DataFrame:
+        """Return each `cluster`, its `phenotype` from `suggest_names`, and its `stability`.
+
+        A new map is trained and clustered on each of `repeats` resamples of `data`. Stability is
+        how well its clusters set the same cells apart again, from 0 to 1 (the mean Jaccard
+        index). It is null for a cluster with no cells. `by` is as in `fit`.
+        """
+        clusters, drawn = clusters_of(self), self._draw(data, by, seed)
+        k = min(int(clusters.of_node.max()) + 1, len(self.codes))
+
+        def clustered(resample: Floats, own_seed: int) -> Labels:
+            som = (
+                type(self)
+                .fit(
+                    resample,
+                    grid=self.grid,
+                    seed=own_seed,
+                    device="cpu",
+                    marker_weights=self.marker_weights.tolist(),
+                )
+                .metacluster(k, method=clusters.method)
+            )
+            return clusters_of(som).of_node[assigned(som._book, drawn.columns).node]
+
+        own = clusters.of_node[assigned(self._book, drawn.columns).node]
+        found = stability(
+            own,
+            drawn.columns.T,
+            len(self.codes),
+            clustered,
+            whole("repeats", repeats, 1, 1000),
+            seed,
+        )
+        rows = [(number, name, found.get(number)) for number, name in self.suggest_names().items()]
+        schema = {"cluster": pl.Int32, "phenotype": pl.String, "stability": pl.Float64}
+        return pl.DataFrame(rows, schema, orient="row")
+
+    def suggest_names(self) -> dict[int, str]:
+        """Return a different name for each cluster, from its markers, as "CD3+ CD4+ CD45RA-".
+
+        `name_clusters` takes the result.
+        """
+        return phenotypes(self._book, self._statistics, self.markers, clusters_of(self).of_node)
 
     def name_clusters(self, names: Mapping[int, str] | Mapping[str, str]) -> Self:
         """Return the map with clusters named, as in `{0: "T", 3: "T", 1: "B"}`.
@@ -140,12 +191,15 @@ class Som(Mapper):
     def with_layout(self, layout: str | ArrayLike, *, seed: int = 0) -> Self:
         """Return the map with other node positions. Nodes and clusters stay as they are.
 
-        `layout` is "tsne", "umap" (needs the `umap` extra), "stretch" (the grid, pulled apart
+        `layout` is "tsne" (islands, from landmarks finer than the nodes),
+        "umap" (needs the `umap` extra), "stretch" (the grid, pulled apart
         where neighbours differ), "grid", or an array of positions (nodes x 2 or 3).
         """
+        drawn = None
         if isinstance(layout, str):
-            layout = named_layout(layout, self._book, self.grid, self._statistics, valid_seed(seed))
-        return replace(self, positions=np.asarray(layout))
+            seed = valid_seed(seed)
+            layout, drawn = named_layout(layout, self._book, self.grid, self._landmarks, seed)
+        return replace(self, positions=np.asarray(layout), _picture=drawn)
 
     def calibrate(self, data: Data, *, by: str | None = None, seed: int = 0) -> Self:
         """Return the same map with its coverage and its nodes' statistics learnt from `data`.
@@ -154,7 +208,10 @@ class Som(Mapper):
         """
         drawn = self._draw(data, by, seed)
         statistics, surface = measure_fit(self._book, self.grid, drawn, None)
-        return replace(self, _scale=drawn.scale, _measured=statistics, _surface=surface)
+        landmarks = Landmarks.deferred(self._book, statistics.counts, drawn)
+        return replace(
+            self, _scale=drawn.scale, _measured=statistics, _surface=surface, _landmarks=landmarks
+        )
 
     def retrain(
         self, data: Data, *, by: str | None = None, seed: int = 0, device: str = "auto"
@@ -250,11 +307,14 @@ class Som(Mapper):
     def _successor(
         self, trained: training.Trained, drawn: TrainingSet, *, keep_layout: bool
     ) -> Self:
-        new = self._of(self.markers, self.grid, trained, self.marker_weights, drawn)
+        new = self._of(self.markers, self.grid, trained, drawn)
         descent = alignment.Descent.of(
             self._book, self.grid, self._surface, trained, drift=keep_layout
         )
-        if keep_layout and not np.array_equal(self.positions, new.positions):
+        if keep_layout and self._picture and new._landmarks:
+            followed = picture.following(self._picture, new._landmarks(), descent.drift)
+            new = replace(new, positions=placed(followed, new.codes), _picture=followed)
+        elif keep_layout and not np.array_equal(self.positions, new.positions):
             embedded = self._unchecked.embed(descent.codes, device="cpu")
             new = new.with_layout(descent.positions(self.positions, embedded))
         return replace(new, _clusters=self._clusters and descent.clusters(self._clusters))
@@ -265,20 +325,20 @@ class Som(Mapper):
         markers: Sequence[str],
         grid: Grid,
         trained: training.Trained,
-        weights: Floats,
         drawn: TrainingSet,
     ) -> Self:
-        book = Codebook(trained.codes, weights, grid_positions(grid))
+        book = Codebook(trained.codes, drawn.weights, grid_positions(grid))
         statistics, surface = measure_fit(book, grid, drawn, trained.counts)
         return cls(
             tuple(markers),
             grid,
             book.codes,
             book.positions,
-            weights,
+            book.weights,
             drawn.scale,
             statistics,
             surface,
+            _landmarks=Landmarks.deferred(book, statistics.counts, drawn),
         )
 
     @cached_property

@@ -1,6 +1,7 @@
 """How the training cells lie around the nodes: what clusters, layouts and coverage are built on."""
 
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -17,6 +18,8 @@ from cytarium._engine.interface import Codebook, Mapped, Nodes
 _PRIOR_CELLS = 2
 # The share of the cells that an empty node counts as: too little to make a cluster of.
 _EMPTY_SHARE = 1e-14
+# Added to each marker's variance within the nodes, as a share of the markers' mean.
+_NOISE_FLOOR = 0.02
 
 
 def assigned(book: Codebook, columns: Floats) -> Mapped:
@@ -88,6 +91,12 @@ class NodeStatistics:
     def shares(self) -> NDArray[np.float64]:
         """Each node's share of the cells; slightly above zero for an empty one."""
         return np.asarray(self.counts / self.counts.sum() + _EMPTY_SHARE)
+
+    @cached_property
+    def noise(self) -> NDArray[np.float64]:
+        """Each marker's standard deviation within a node; above zero even for an exact fit."""
+        variances = np.average(np.square(self.spreads, dtype=float), axis=0, weights=self.shares)
+        return np.asarray(np.sqrt(variances + (_NOISE_FLOOR * variances.mean() or 1.0)))
 
     def state(self) -> State:
         return {field.name: getattr(self, field.name) for field in fields(self)}

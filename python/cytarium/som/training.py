@@ -1,7 +1,7 @@
 """Batch training: the schedule, the starting codes and the loop over epochs."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -68,25 +68,45 @@ class Schedule:
         return cls(np.r_[radii, np.full(settling, _SETTLING_RADIUS)], cells, settling)
 
 
+def principal_axes(
+    columns: NDArray[np.float64], count: int, rng: np.random.Generator
+) -> NDArray[np.float64]:
+    """Return the leading principal axes (count x markers) of centred `columns`, one per marker."""
+    axes = np.zeros((count, len(columns)))
+    for axis, scores in zip(axes, _principal_scores(columns, rng), strict=False):
+        axis += np.einsum("mc,c->m", columns, scores)
+        axis /= np.sqrt(np.square(axis).sum()) or 1.0
+    return axes
+
+
 def principal_start(drawn: TrainingSet, grid: Grid, seed: int) -> Floats:
     """Spread the codes over the cells' leading principal components, longest side first."""
     cells = drawn.columns[:, :1000].astype(np.float64)
     centre = cells.mean(axis=1)
     cells -= centre[:, None]
-    rest = cells * drawn.weights[:, None]
-    rng = np.random.default_rng((seed, 0, 2))
     codes = np.tile(centre, (math.prod(grid), 1))
     steps = grid_positions(grid) / (np.array(grid) - 1) * 2 - 1
-    # Power iteration through einsum: unlike BLAS, it gives the same bits at any thread count.
-    for axis in np.argsort(grid, kind="stable")[::-1]:
-        scores = rng.standard_normal(cells.shape[1])
-        for _ in range(8):
-            scores = np.einsum("m,mc->c", np.einsum("mc,c->m", rest, scores), rest)
-            scores /= np.sqrt(np.square(scores).sum()) or 1.0
-        rest -= np.outer(np.einsum("mc,c->m", rest, scores), scores)
+    components = _principal_scores(
+        cells * drawn.weights[:, None], np.random.default_rng((seed, 0, 2))
+    )
+    for axis, scores in zip(np.argsort(grid, kind="stable")[::-1], components, strict=False):
         deviation = np.einsum("mc,c->m", cells, scores) / np.sqrt(cells.shape[1])
         codes += np.outer(steps[:, axis], 1.5 * deviation)
     return codes.astype(np.float32)
+
+
+def _principal_scores(
+    rest: NDArray[np.float64], rng: np.random.Generator
+) -> Iterator[NDArray[np.float64]]:
+    """Yield the points' scores on each principal component, of length 1."""
+    # Power iteration through einsum: unlike BLAS, it gives the same bits at any thread count.
+    while True:
+        scores = rng.standard_normal(rest.shape[1])
+        for _ in range(8):
+            scores = np.einsum("m,mc->c", np.einsum("mc,c->m", rest, scores), rest)
+            scores /= np.sqrt(np.square(scores).sum()) or 1.0
+        yield np.asarray(scores)
+        rest = rest - np.outer(np.einsum("mc,c->m", rest, scores), scores)
 
 
 def train(

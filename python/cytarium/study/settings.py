@@ -15,7 +15,6 @@ from cytarium._base.spreadsheets import TableLike
 from cytarium.io import Cohort
 from cytarium.mondrian.table import read_marker_table
 from cytarium.som.grid import valid_grid
-from cytarium.som.layouts import MAX_TSNE_NODES
 from cytarium.stats import Design, abundance, check_design
 from cytarium.study.log import all_of
 from cytarium.study.preprocessing import Preprocessing
@@ -59,8 +58,6 @@ class FitSettings:
             )
         if one_of("layout", layout, LAYOUTS) == "umap":
             optional("umap", "umap")
-        if layout == "tsne" and math.prod(sides) > MAX_TSNE_NODES:
-            raise ValueError(f"The t-SNE layout takes at most {MAX_TSNE_NODES:,} nodes.")
         if not preprocessing.panel.lineage:
             raise ValueError("The panel has no marker of class lineage, so there is none to map.")
         if taken := [

@@ -32,19 +32,20 @@ pub struct Merges {
 }
 
 #[pyfunction]
-#[pyo3(signature = (*, means, variances, shares, pairs, weights))]
+#[pyo3(signature = (*, means, shares, pairs, weights, small, valley))]
 pub fn hierarchy(
     py: Python<'_>,
     means: PyReadonlyArray2<f64>,
-    variances: PyReadonlyArray2<f64>,
     shares: Vec<f64>,
     pairs: PyReadonlyArray2<u32>,
     weights: PyReadonlyArray1<f64>,
+    small: f64,
+    valley: f64,
 ) -> PyResult<Merges> {
-    let (means, variances) = (means.as_array(), variances.as_array());
+    let (means, criterion) = (means.as_array(), kernels::Criterion { small, valley });
     let edges = edges(&pairs, &weights)?;
     let merges = run(py, |control| {
-        kernels::hierarchy(means, variances, &shares, &edges, control)
+        kernels::hierarchy(means, &shares, &edges, criterion, control)
     })?;
     let cluster = |(merge, side): (usize, usize)| merges[merge].clusters[side] as isize;
     let clusters = Array2::from_shape_fn((merges.len(), 2), cluster);

@@ -89,16 +89,22 @@ pub struct Projector(Py<Index>, embed::Projector);
 
 #[pymethods]
 impl Projector {
+    /// `blend` is the plane and the reach, for a map of landmarks.
     #[new]
     fn new(
         py: Python<'_>,
         index: Py<Index>,
         positions: PyReadonlyArray2<f32>,
         a: f32,
+        blend: Option<(PyReadonlyArray2<f32>, f32)>,
     ) -> PyResult<Self> {
         let (positions, codes) = (positions.as_array(), &index.get().0);
+        let blend = blend
+            .as_ref()
+            .map(|(plane, reach)| (plane.as_array(), *reach));
         let projector = run(py, |control| {
-            embed::Projector::new(codes, positions, a, control)
+            let blend = blend.map(|(plane, reach)| embed::Blend::new(codes, plane, reach));
+            embed::Projector::new(codes, positions, a, blend.transpose()?, control)
         })?;
         Ok(Self(index, projector))
     }

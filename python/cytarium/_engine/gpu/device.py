@@ -32,7 +32,7 @@ _SUBMISSION_SECONDS = 0.05
 # The shaders give each buffer the same number in every file.
 _BINDINGS = (
     "job", "span", "cells", "results", "factors", "blocks", "found", "codes", "positions",
-    "new_table", "table", "systems", "ranges", "totals",
+    "new_table", "table", "systems", "ranges", "totals", "plane",
 )  # fmt: skip
 
 _lock = threading.Lock()

@@ -44,7 +44,7 @@ class Mapper:
         per_cell = 3 * [4 * self._markers, 4 * self._rows]
         steps = steps_per_cell(nodes, self._markers, 0)
         most = min(_CHUNK_CELLS, _CHUNK_VALUES // self._markers)
-        pairs = projection and _Pairs(device, book, projection)
+        pairs = projection and (_Pairs if book.blend is None else _Blend)(device, book, projection)
         if pairs:
             fixed, per_cell, steps = fixed + pairs.fixed, per_cell + pairs.per_cell, pairs.steps
             most = min(most, pairs.most_cells)
@@ -62,7 +62,7 @@ class Mapper:
             found = device.buffer(self.capacity * (pairs.k + 1) * 8)
             shared = {"job": self.job, "results": self._results, "found": found}
             self.dispatches = search.neighbours(self._cells, self._results, found, pairs.k)
-            self.dispatches += pairs.prepare(scaled, shared, self.capacity)
+            self.dispatches += pairs.prepare(scaled, shared, self._cells, self.capacity)
         else:
             self.dispatches = search.nearest(self._cells, self._results)
 
@@ -124,14 +124,18 @@ class _Pairs:
         self.steps = steps_per_cell(nodes, markers, k) + (0 if tabled else k * k * markers)
         self.most_cells = MAX_GROUPS * min(_LANES // self._team, heap_lanes(device, k))
 
-    def prepare(self, scaled: Floats, shared: dict[str, Buffer], capacity: int) -> list[Dispatch]:
+    def prepare(
+        self, scaled: _core.ScaledCodes, shared: dict[str, Buffer], _cells: Buffer, capacity: int
+    ) -> list[Dispatch]:
         """Send the codes and positions, fill the table, and return the dispatches."""
         device, job = self._device, shared["job"]
-        codes, table = device.upload(_in_fours(scaled)), device.buffer(self._table_bytes or 4)
+        codes, table = device.upload(_in_fours(scaled.codes)), device.buffer(self._table_bytes or 4)
         if self._table_bytes:
             buffers = {"job": job, "codes": codes, "new_table": table}
-            tabulate = device.dispatch("project.tabulate", buffers, groups_of(_LANES, len(scaled)))
-            device.submit(job, len(scaled), [tabulate])
+            tabulate = device.dispatch(
+                "project.tabulate", buffers, groups_of(_LANES, len(scaled.codes))
+            )
+            device.submit(job, len(scaled.codes), [tabulate])
         buffers = {
             **shared,
             "codes": codes,
@@ -151,6 +155,35 @@ class _Pairs:
             device.dispatch("project.project", buffers, groups_of(teams), span, **constants)
             for span in self._spans
         ]
+
+
+class _Blend:
+    """The same for a map of landmarks."""
+
+    def __init__(self, device: Device, book: Codebook, projection: Projection) -> None:
+        self._device, self._book, self.k = device, book, projection.k
+        nodes, markers = book.codes.shape
+        self.fixed, self.per_cell = (2 * nodes + markers) * 16, [(self.k + 1) * 8]
+        self.steps = steps_per_cell(nodes, markers, self.k)
+        self.most_cells = MAX_GROUPS * heap_lanes(device, self.k)
+
+    def prepare(
+        self, scaled: _core.ScaledCodes, shared: dict[str, Buffer], cells: Buffer, _capacity: int
+    ) -> list[Dispatch]:
+        """Send the plane, the codes in it and the positions, and return the dispatch."""
+        assert self._book.blend is not None
+        device, (plane, reach) = self._device, self._book.blend
+        ways = _in_fours(plane)
+        ways[:, 3] = scaled.factors
+        buffers = {
+            **shared,
+            "cells": cells,
+            "plane": device.upload(ways),
+            "codes": device.upload(_in_fours(scaled.codes @ plane)),
+            "positions": device.upload(_in_fours(self._book.positions)),
+        }
+        constants = {"AXES": plane.shape[1], "REACH": reach, "CLIP": _core.CLIP}
+        return [device.dispatch("project.blend", buffers, groups_of(_LANES), None, **constants)]
 
 
 def _in_fours(rows: Floats) -> Floats:

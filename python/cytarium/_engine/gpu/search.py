@@ -39,7 +39,9 @@ class Search:
             "blocks": device.buffer(self._slots * markers * 4),
         }
 
-    def load(self, codes: Floats, weights: Floats, projection: Projection | None = None) -> Floats:
+    def load(
+        self, codes: Floats, weights: Floats, projection: Projection | None = None
+    ) -> _core.ScaledCodes:
         """Send the codes and the settings, and return the codes as scaled for the device."""
         scaled = _core.ScaledCodes(codes, weights.tolist())
         order = np.arange(self._slots).clip(max=self._nodes - 1) * self._jump % self._nodes
@@ -49,7 +51,7 @@ class Search:
         self._device.write(self.job, np.frombuffer(_JOB.pack(*job), np.uint32))
         self._device.write(self._buffers["factors"], scaled.factors)
         self._device.write(self._buffers["blocks"], blocks)
-        return scaled.codes
+        return scaled
 
     def nearest(self, cells: Buffer, results: Buffer) -> list[Dispatch]:
         """Return the dispatches that find each cell's node."""

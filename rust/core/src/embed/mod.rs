@@ -10,8 +10,10 @@
 //!   + sum over nodes of  1e-5 p_i |x - e_i|^2
 //! ```
 //!
-//! Pairs with equal codes or equal positions are left out.
+//! Pairs with equal codes or equal positions are left out. With a [`Blend`], the same weights
+//! place the cell in another way.
 
+mod blend;
 mod pair_table;
 mod pairs;
 mod system;
@@ -24,6 +26,7 @@ use rayon::prelude::*;
 
 use crate::som::{Index, Selector, TILE, Tile, block_size};
 use crate::{Columns, Control, Result, require};
+pub use blend::Blend;
 use pair_table::PairTable;
 use system::Support;
 pub use system::Weighting;
@@ -48,6 +51,7 @@ pub struct Projector {
     axes: usize,
     a: f32,
     table: Option<PairTable>,
+    blend: Option<Blend>,
 }
 
 /// Where the results go, one value per cell in each slice.
@@ -67,6 +71,7 @@ impl Projector {
         index: &Index,
         positions: ArrayView2<f32>,
         a: f32,
+        blend: Option<Blend>,
         control: &Control,
     ) -> Result<Self> {
         let (nodes, axes) = positions.dim();
@@ -78,13 +83,14 @@ impl Projector {
             std::array::from_fn(|axis| *positions.get((node as usize, axis)).unwrap_or(&0.0))
         };
         let positions: Vec<[f32; 3]> = index.nodes.iter().map(place).collect();
-        let tabled = axes == 2 && nodes <= pair_table::MAX_NODES;
+        let tabled = blend.is_none() && axes == 2 && nodes <= pair_table::MAX_NODES;
         let table = tabled.then(|| PairTable::new(control.level(), index, &positions, a));
         Ok(Self {
             positions,
             axes,
             a,
             table,
+            blend,
         })
     }
 }
@@ -199,18 +205,34 @@ impl Worker<'_> {
             *key = self.selector.get(cell).cutoffs.slot << 8 | cell as u32;
         }
         order[..rows.len()].sort_unstable();
+        let blend = projector.blend.as_ref();
+        let shadows = blend.map(
+            #[inline(always)]
+            |blend| blend.shadows_of(&self.tile),
+        );
         for key in &order[..rows.len()] {
             let cell = (key & 0xff) as usize;
             let found = self.selector.get(cell);
             self.support.weigh(simd, &found, &projector.positions);
-            let system = match &projector.table {
-                Some(table) => table.system(simd, &mut self.support),
-                None if projector.axes == 2 => {
-                    pairs::system::<S, 2>(simd, index, projector.a, &mut self.support)
-                }
-                None => pairs::system::<S, 3>(simd, index, projector.a, &mut self.support),
+            let offset = if let (Some(blend), Some([x, y, z])) = (blend, &shadows) {
+                let shadow = [x[cell], y[cell], z[cell]];
+                blend.offset(
+                    simd,
+                    &self.support,
+                    projector.a,
+                    found.cutoffs.first,
+                    shadow,
+                )
+            } else {
+                let system = match &projector.table {
+                    Some(table) => table.system(simd, &mut self.support),
+                    None if projector.axes == 2 => {
+                        pairs::system::<S, 2>(simd, index, projector.a, &mut self.support)
+                    }
+                    None => pairs::system::<S, 3>(simd, index, projector.a, &mut self.support),
+                };
+                system.solve(simd, &self.support)
             };
-            let offset = system.solve(simd, &self.support);
             let (row, origin) = (
                 rows[cell] as usize,
                 projector.positions[found.cutoffs.slot as usize],

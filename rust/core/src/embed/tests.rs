@@ -1,4 +1,4 @@
-use ndarray::{Array2, ArrayView1, Axis};
+use ndarray::{Array1, Array2, ArrayView1, Axis};
 use proptest::prelude::*;
 
 use super::*;
@@ -11,6 +11,7 @@ struct Map {
     weights: Vec<f32>,
     positions: Array2<f32>,
     a: f32,
+    blend: Option<(Array2<f32>, f32)>,
     neighbourhood: Neighbourhood,
 }
 
@@ -33,6 +34,7 @@ impl Map {
             weights: weights(markers, seed),
             positions,
             a: 1.0,
+            blend: None,
             neighbourhood: Neighbourhood {
                 n: 10,
                 k: 20,
@@ -43,7 +45,17 @@ impl Map {
 
     fn embed(&self, cells: &Array2<f32>, control: &Control) -> Result<Embedded> {
         let index = Index::new(self.codes.view(), &self.weights, None)?;
-        let projector = Projector::new(&index, self.positions.view(), self.a, control)?;
+        let blend = self
+            .blend
+            .as_ref()
+            .map(|(plane, reach)| Blend::new(&index, plane.view(), *reach));
+        let projector = Projector::new(
+            &index,
+            self.positions.view(),
+            self.a,
+            blend.transpose()?,
+            control,
+        )?;
         let mut result = Embedded {
             position: vec![vec![0.0; cells.nrows()]; self.positions.ncols()],
             nodes: vec![0; cells.nrows()],
@@ -65,8 +77,8 @@ impl Map {
         Ok(result)
     }
 
-    /// The objective at the head of the module, as weighted equations `direction . x = target`.
-    fn equations(&self, cell: ArrayView1<f32>) -> Vec<(f64, Vec<f64>, f64)> {
+    /// The k nearest nodes: their weight, squared distance and number.
+    fn support(&self, cell: ArrayView1<f32>) -> Vec<(f64, f64, usize)> {
         let Neighbourhood { n, k, weighting } = self.neighbourhood;
         let near = by_distance(cell, &self.codes, &self.weights);
         let q = |i: usize| near.get(i).map_or(f64::INFINITY, |(d, _)| d * d);
@@ -77,8 +89,35 @@ impl Map {
                 decay(i) - decay(k)
             }
         };
-        let e = |i: usize| self.positions.row(near[i].1).mapv(f64::from);
-        let g = |i: usize| self.codes.row(near[i].1);
+        (0..k).map(|i| (p(i), q(i), near[i].1)).collect()
+    }
+
+    /// The formula at the head of blend.rs.
+    fn blended(&self, cell: ArrayView1<f32>, plane: &Array2<f32>, reach: f32) -> Vec<f64> {
+        let (near, wide) = (self.support(cell), |x: f32| f64::from(x));
+        let nodes: Vec<usize> = near.iter().map(|x| x.2).collect();
+        let [p, q]: [Array1<f64>; 2] = [
+            near.iter().map(|x| x.0).collect(),
+            near.iter().map(|x| x.1).collect(),
+        ];
+        let [e, g] = [&self.positions, &self.codes].map(|x| x.select(Axis(0), &nodes).mapv(wide));
+        let mut x = p.pow2().dot(&e) / p.pow2().sum();
+        for _ in 0..3 {
+            let far = ((&e - &x) / wide(reach)).pow2().sum_axis(Axis(1)) + 1.0;
+            let say = &p / far.powf(wide(self.a));
+            x = say.dot(&e) / say.sum();
+        }
+        let rest =
+            (cell.mapv(wide) - p.dot(&g) / p.sum()) * ArrayView1::from(&self.weights).mapv(wide);
+        (x + rest.dot(&plane.mapv(wide)) / (p.dot(&q) / p.sum()).sqrt()).to_vec()
+    }
+
+    /// The objective at the head of the module, as weighted equations `direction . x = target`.
+    fn equations(&self, cell: ArrayView1<f32>) -> Vec<(f64, Vec<f64>, f64)> {
+        let (near, k) = (self.support(cell), self.neighbourhood.k);
+        let (p, q) = (|i: usize| near[i].0, |i: usize| near[i].1);
+        let e = |i: usize| self.positions.row(near[i].2).mapv(f64::from);
+        let g = |i: usize| self.codes.row(near[i].2);
         let mut equations = Vec::new();
         for i in 0..k {
             for (axis, unit) in Array2::eye(e(i).len()).rows().into_iter().enumerate() {
@@ -104,6 +143,9 @@ impl Map {
 
     /// Their least-squares solution, by Gauss-Jordan elimination.
     fn reference(&self, cell: ArrayView1<f32>) -> Vec<f64> {
+        if let Some((plane, reach)) = &self.blend {
+            return self.blended(cell, plane, *reach);
+        }
         let axes = self.positions.ncols();
         let mut rows = vec![vec![0.0; axes + 1]; axes];
         for (weight, direction, target) in self.equations(cell) {
@@ -215,5 +257,15 @@ fn bad_input_and_a_stop_are_errors() {
             map.embed(&cells, &control),
             Err(Error::Invalid(_))
         ));
+    }
+}
+
+#[test]
+fn a_blend_follows_its_formula() {
+    for (markers, axes, a, k) in [(9, 2, 1.0, 16), (3, 3, 2.5, 21), (40, 2, 0.0, 11)] {
+        let mut map = Map::new(70, markers, axes, 1);
+        (map.a, map.neighbourhood.k) = (a, k);
+        map.blend = Some((normal(markers, axes, 2), 1.5));
+        map.assert_follows_the_objective(&populations(301, markers, 3));
     }
 }

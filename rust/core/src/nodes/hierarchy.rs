@@ -1,18 +1,16 @@
 //! Merging nodes into ever larger clusters, the cheapest pair first.
 //!
-//! A cluster has a share `n` of the cells and, per marker, a mean and a variance. Joining two costs
+//! A cluster has a mean and a share `n` of the cells. With `h = n_a n_b / (n_a + n_b)`, joining
+//! two costs
 //!
 //! ```text
-//! distance^0.75 * gap^0.25 * balance^0.2 * (n_a + n_b)^0.05 / contact^0.06
+//! distance between the means * sqrt(h / (h + small)) / contact^valley
 //! ```
 //!
-//! - `distance` is between the means. Like `gap`, it is in units of the spread within a node.
-//! - `gap` is the 8-norm of the differences of means, so it follows the marker that parts the two
-//!   best, as a gate does. Each difference is divided by that marker's spread within the two,
-//!   relative to their mean spread, which discounts noisy markers. Alone, it would let a wide
-//!   cluster swallow its neighbours.
-//! - `balance` is `n_a n_b / (n_a + n_b)^2`: a fringe joins its population early.
-//! - `contact` is the share of their cells that lie between the two, which is small in a valley.
+//! - Below the share `small`, this is Ward's criterion: a few cells join their neighbour cheaply.
+//!   Above it size stops counting, so a large population is not split for being large.
+//! - `contact` is the share of each one's links that lead to the other, summed. It is small across
+//!   a valley of density.
 
 use std::collections::BTreeMap;
 
@@ -26,10 +24,15 @@ const OPEN_CLUSTERS: usize = 48;
 /// A cluster with more links than this updates all their costs only once it has grown by `REGROWTH`.
 const MANY_LINKS: usize = 512;
 const REGROWTH: f64 = 1.02;
-/// Added to each pair's variance of a marker, as a share of the mean variance within a node.
-const FLOOR: f64 = 0.25;
 /// Clusters with less contact than this count as having none.
 const LEAST_CONTACT: f64 = 0.005;
+
+/// The two settings of the cost.
+#[derive(Debug, Clone, Copy)]
+pub struct Criterion {
+    pub small: f64,
+    pub valley: f64,
+}
 
 /// Two clusters that became one.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -45,7 +48,6 @@ struct Cluster {
     /// Its share when the costs of all its links were last updated.
     updated_share: f64,
     means: Vec<f64>,
-    variances: Vec<f64>,
     /// The weight of all its links, those within it included.
     volume: f64,
 }
@@ -61,8 +63,7 @@ struct Agglomeration {
     links: Vec<BTreeMap<usize, Link>>,
     /// Each cluster's cheapest link; infinite if it has none.
     best: Vec<(f64, usize)>,
-    /// Added to each variance, so that a constant marker does not make every gap infinite.
-    floor: f64,
+    criterion: Criterion,
 }
 
 /// Returns the `nodes - 1` merges in order.
@@ -71,19 +72,17 @@ struct Agglomeration {
 /// early, each with the share of cells that link it.
 ///
 /// # Errors
-/// [`crate::Error::Invalid`] for mismatched sizes, or a share or variance that is not positive.
+/// [`crate::Error::Invalid`] for mismatched sizes, or a share that is not positive.
 pub fn hierarchy(
     means: ArrayView2<f64>,
-    variances: ArrayView2<f64>,
     shares: &[f64],
     edges: &[Edge],
+    criterion: Criterion,
     control: &Control,
 ) -> Result<Vec<Merge>> {
     let nodes = shares.len();
     require!(
-        means.nrows() == nodes
-            && means.dim() == variances.dim()
-            && edges.iter().all(|&(a, b, _)| a.max(b) < nodes),
+        means.nrows() == nodes && edges.iter().all(|&(a, b, _)| a.max(b) < nodes),
         "the nodes' statistics differ in size"
     );
     let clusters: Vec<Cluster> = (0..nodes)
@@ -92,21 +91,18 @@ pub fn hierarchy(
             share: shares[id],
             updated_share: 0.0,
             means: means.row(id).to_vec(),
-            variances: variances.row(id).to_vec(),
             volume: 1e-5,
         })
         .collect();
-    let within = |cluster: &Cluster| cluster.share * cluster.variances.iter().sum::<f64>();
-    let floor = FLOOR * clusters.iter().map(within).sum::<f64>() / means.ncols() as f64;
     require!(
-        floor > 0.0 && shares.iter().all(|&share| share > 0.0),
-        "shares and variances must be positive"
+        shares.iter().all(|&share| share > 0.0),
+        "shares must be positive"
     );
     let mut state = Agglomeration {
         clusters,
         links: vec![BTreeMap::new(); nodes],
         best: vec![(f64::INFINITY, 0); nodes],
-        floor,
+        criterion,
     };
     let mut remaining: Vec<usize> = (0..nodes).collect();
     state.connect(edges.iter().copied(), &remaining);
@@ -155,7 +151,7 @@ impl Agglomeration {
                 &self.clusters[a],
                 &self.clusters[b],
                 link.weight,
-                self.floor,
+                self.criterion,
             );
         }
         self.best[a] = cheapest(&links);
@@ -166,11 +162,8 @@ impl Agglomeration {
     fn join(&mut self, a: usize, b: usize, id: usize) {
         let [kept, gone] = (self.clusters.get_disjoint_mut([a, b])).expect("no link is a loop");
         let part = gone.share / (kept.share + gone.share);
-        for marker in 0..kept.means.len() {
-            let shift = gone.means[marker] - kept.means[marker];
-            kept.means[marker] += part * shift;
-            kept.variances[marker] = (1.0 - part) * (kept.variances[marker] + part * shift * shift)
-                + part * gone.variances[marker];
+        for (mean, other) in kept.means.iter_mut().zip(&gone.means) {
+            *mean += part * (other - *mean);
         }
         kept.id = id;
         kept.share += gone.share;
@@ -195,7 +188,7 @@ impl Agglomeration {
                 &self.clusters[a],
                 &self.clusters[other],
                 link.weight,
-                self.floor,
+                self.criterion,
             );
             let link = *link;
             self.links[other].insert(a, link);
@@ -216,21 +209,14 @@ fn cheapest(links: &BTreeMap<usize, Link>) -> (f64, usize) {
         .unwrap_or((f64::INFINITY, 0))
 }
 
-fn cost(a: &Cluster, b: &Cluster, weight: f64, floor: f64) -> f64 {
-    let (mut squares, mut powers, mut spread) = (0.0, 0.0, 0.0);
-    for marker in 0..a.means.len() {
-        let square = (a.means[marker] - b.means[marker]).powi(2);
-        let variance = a.variances[marker] + b.variances[marker] + floor;
-        squares += square;
-        powers += (square / variance).powi(4);
-        spread += variance;
-    }
-    // Both are squared, and in units of the mean variance within a node.
-    let distance = squares * FLOOR / floor;
-    let gap = powers.sqrt().sqrt() * spread / a.means.len() as f64 * FLOOR / floor;
-    let share = a.share + b.share;
-    let balance = a.share * b.share / (share * share);
+fn cost(a: &Cluster, b: &Cluster, weight: f64, criterion: Criterion) -> f64 {
+    let square: f64 = a
+        .means
+        .iter()
+        .zip(&b.means)
+        .map(|(x, y)| (x - y).powi(2))
+        .sum();
+    let size = a.share * b.share / (a.share + b.share);
     let contact = weight / a.volume + weight / b.volume + LEAST_CONTACT;
-    let apart = (distance.powi(3) * gap).sqrt().sqrt().sqrt();
-    apart * balance.powf(0.2) * share.powf(0.05) / contact.powf(0.06)
+    (square * size / (size + criterion.small)).sqrt() / contact.powf(criterion.valley)
 }

@@ -6,7 +6,7 @@ mod surface;
 mod tests;
 mod tsne;
 
-pub use hierarchy::{Merge, hierarchy};
+pub use hierarchy::{Criterion, Merge, hierarchy};
 pub use surface::{Surface, sum_squares};
 pub use tsne::{Phase, tsne};
 

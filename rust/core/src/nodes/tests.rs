@@ -79,21 +79,17 @@ fn divergence(positions: &Array2<f64>) -> f64 {
         .sum()
 }
 
+const CRITERION: Criterion = Criterion {
+    small: 0.02,
+    valley: 0.3,
+};
+
 /// The cost at the head of hierarchy.rs, of joining two lists of nodes.
-fn merge_cost(
-    means: &Array2<f64>,
-    variances: &Array2<f64>,
-    shares: &[f64],
-    edges: &[Edge],
-    sides: [&[usize]; 2],
-) -> f64 {
-    let within = variances.t().dot(&ArrayView1::from(shares)).mean().unwrap();
-    let [(na, ma, va, volume_a), (nb, mb, vb, volume_b)] = sides.map(|nodes| {
+fn merge_cost(means: &Array2<f64>, shares: &[f64], edges: &[Edge], sides: [&[usize]; 2]) -> f64 {
+    let [(na, ma, volume_a), (nb, mb, volume_b)] = sides.map(|nodes| {
         let parts: Array1<f64> = nodes.iter().map(|&node| shares[node]).collect();
         let (share, own) = (parts.sum(), means.select(Axis(0), nodes));
         let mean = parts.dot(&own) / share;
-        let variance =
-            parts.dot(&((own - &mean).pow2() + variances.select(Axis(0), nodes))) / share;
         let ends = edges
             .iter()
             .flat_map(|&(a, b, weight)| [(a, weight), (b, weight)]);
@@ -101,7 +97,7 @@ fn merge_cost(
             .filter(|(end, _)| nodes.contains(end))
             .map(|(_, weight)| weight)
             .sum();
-        (share, mean, variance, volume + 1e-5 * nodes.len() as f64)
+        (share, mean, volume + 1e-5 * nodes.len() as f64)
     });
     let across = |a, b| sides[0].contains(a) && sides[1].contains(b);
     let between: f64 = edges
@@ -109,18 +105,25 @@ fn merge_cost(
         .filter(|(a, b, _)| across(a, b) || across(b, a))
         .map(|edge| edge.2)
         .sum();
-    let (difference, spread) = ((ma - mb) / within.sqrt(), va + vb + 0.25 * within);
-    let gap = (&difference / (&spread / spread.mean().unwrap()).sqrt())
-        .powi(8)
-        .sum()
-        .powf(0.125);
     let contact = between / volume_a + between / volume_b + 0.005;
-    let balance = na * nb / (na + nb).powi(2);
-    difference.pow2().sum().sqrt().powf(0.75)
-        * gap.powf(0.25)
-        * balance.powf(0.2)
-        * (na + nb).powf(0.05)
-        / contact.powf(0.06)
+    let ward = (ma - mb).pow2().sum() * na * nb / (na + nb);
+    (ward / (na * nb / (na + nb) + CRITERION.small)).sqrt() / contact.powf(CRITERION.valley)
+}
+
+/// What a point's push has beyond plain t-SNE's, along one axis.
+fn core_push(positions: &Array2<f64>, (point, axis): (usize, usize)) -> f64 {
+    let square = |a: usize, b: usize| (&positions.row(a) - &positions.row(b)).pow2().sum();
+    let others = |a: usize| (0..positions.nrows()).filter(move |&b| b != a);
+    let pairs = (0..positions.nrows()).flat_map(|a| others(a).map(move |b| (a, b)));
+    let total: f64 = pairs.map(|(a, b)| 1.0 / (1.0 + square(a, b))).sum();
+    let push = |other: usize| {
+        let (gap, square) = (
+            positions[(point, axis)] - positions[(other, axis)],
+            square(point, other),
+        );
+        gap / (1.0 + square) * (1.0 / (0.02 + square) - 1.0 / (1.0 + square))
+    };
+    others(point).map(push).sum::<f64>() / total
 }
 
 proptest! {
@@ -169,7 +172,7 @@ proptest! {
     }
 
     #[test]
-    fn a_step_of_tsne_goes_down_the_gradient(points in 4..40_usize, axes in 2..=3_usize, seed: u64) {
+    fn a_step_of_tsne_goes_down_the_gradient_and_parts_close_points(points in 4..40_usize, axes in 2..=3_usize, seed: u64) {
         let start = normal(points, axes, seed);
         let phases = [Phase { steps: 1, exaggeration: 1.0, momentum: 0.5 }];
         let best = descended(&start, &phases, &Control::default()).unwrap();
@@ -180,7 +183,7 @@ proptest! {
                 divergence(&positions)
             });
             // The rate is a quarter of the points. From rest, the first gain is 1.2 or 0.8.
-            let slope = (above - below) / 2e-5;
+            let slope = (above - below) / 2e-5 - 4.0 * core_push(&start.mapv(f64::from), at);
             let step = points as f64 / 4.0 * slope * if slope > 0.0 { 1.2 } else { 0.8 };
             assert_close(got, f64::from(start[at]) - step, 1e-5, at);
         }
@@ -194,10 +197,9 @@ proptest! {
         nodes in prop_oneof![6 => 4..16_usize, 1 => 49..56_usize], markers in 1..6_usize, seed: u64,
     ) {
         let means = populations(nodes, markers, seed).mapv(f64::from);
-        let variances = normal(nodes, markers, !seed).mapv(|x| f64::from(x).exp());
         let shares: Vec<f64> = weights(nodes, seed).iter().map(|&x| f64::from(x) / nodes as f64).collect();
         let edges = chain(nodes);
-        let merges = hierarchy(means.view(), variances.view(), &shares, &edges, &Control::default()).unwrap();
+        let merges = hierarchy(means.view(), &shares, &edges, CRITERION, &Control::default()).unwrap();
         prop_assert_eq!(merges.len(), nodes - 1);
 
         let mut members: Vec<Vec<usize>> = (0..nodes).map(|node| vec![node]).collect();
@@ -206,7 +208,7 @@ proptest! {
             let linked = |[a, b]: [&[usize]; 2]| edges.iter().any(|(x, y, _)| a.contains(x) && b.contains(y));
             let pairs = (0..live.len()).flat_map(|a| (0..a).map(move |b| (a, b)));
             let allowed = pairs.map(|(a, b)| [live[a], live[b]]).filter(|&[a, b]| live.len() <= 48 || linked([a, b]) || linked([b, a]));
-            let cost_of = |sides| merge_cost(&means, &variances, &shares, &edges, sides);
+            let cost_of = |sides| merge_cost(&means, &shares, &edges, sides);
             assert_close(cost, allowed.map(cost_of).fold(f64::MAX, f64::min), 1e-9 * cost, "least");
             assert_close(cost, cost_of([&members[a], &members[b]]), 1e-9 * cost, "own");
             let joined = [a, b].map(|cluster| std::mem::take(&mut members[cluster])).concat();
@@ -282,9 +284,9 @@ fn bad_input_and_a_stop_are_errors() {
     assert!(descended(&normal(9, 4, 0), &phases, &control).is_err());
     assert_eq!(descended(&codes, &phases, &stopped()), Err(Error::Stopped));
 
-    let (means, ones) = (codes.mapv(f64::from), Array2::ones((4, 2)));
+    let means = codes.mapv(f64::from);
     let merged = |share, edges: &[Edge], control| {
-        hierarchy(means.view(), ones.view(), &[share; 4], edges, control)
+        hierarchy(means.view(), &[share; 4], edges, CRITERION, control)
     };
     assert!(merged(0.0, &[], &control).is_err());
     assert!(merged(0.25, &[(0, 4, 1.0)], &control).is_err());

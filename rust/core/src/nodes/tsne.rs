@@ -1,5 +1,8 @@
 //! Exact t-SNE of a few thousand points ("Visualizing Data using t-SNE").
 //!
+//! Points repel by `d / ((1 + d^2) (CORE + d^2))`, where plain t-SNE has 1 for `CORE`. Close ones
+//! thus push much harder, which fills each island evenly and leaves no clumps in it.
+//!
 //! Each point sums its own forces in a fixed order, so neither the threads nor the instruction
 //! set change a bit of the result.
 
@@ -11,6 +14,8 @@ use super::Edge;
 use crate::simd::{Line, WIDE};
 use crate::{Control, Result, require};
 
+/// The squared distance within which the push fades.
+const CORE: f32 = 0.02;
 /// Pairs that repay a task of their own.
 const TASK_PAIRS: usize = 1 << 19;
 
@@ -117,18 +122,19 @@ fn repel<S: Simd, const D: usize>(simd: S, places: &[[f32; D]], first: usize) ->
         });
     }
     let one = f32x16::splat(simd, 1.0);
+    let core = f32x16::splat(simd, CORE);
     let mut sums = [f32x16::splat(simd, 0.0); 4];
     for place in places {
-        let (mut gaps, mut square) = (own, one);
+        let (mut gaps, mut square) = (own, core);
         for axis in 0..D {
             gaps[axis] -= place[axis];
             square += gaps[axis] * gaps[axis];
         }
-        let similarity = one / square;
+        let push = one / (square * (square + (1.0 - CORE)));
         for axis in 0..D {
-            sums[axis] += similarity * similarity * gaps[axis];
+            sums[axis] += push * gaps[axis];
         }
-        sums[3] += similarity;
+        sums[3] += push * square;
     }
     sums.map(|sum| Line(sum.to_array()))
 }

@@ -55,7 +55,7 @@ pub struct Tile<'a> {
     pub index: &'a Index,
     pub len: usize,
     /// Scaled values, by marker.
-    values: Vec<PerCell>,
+    pub values: Vec<PerCell>,
     /// Squared distances to the centres, by bucket.
     pub to_centres: Vec<PerCell>,
 }
