@@ -175,6 +175,18 @@ def rank_tests(
     values: _F64, *, second: Sequence[bool], blocks: Sequence[Sequence[int]], paired: bool
 ) -> list[Tails]: ...
 
+# batches.rs
+
+def batch_moments(mixtures: object, cells: Sequence[_F32], batches: _U32) -> _F64: ...
+def correct_batches(
+    mixtures: object,
+    cells: Sequence[_F32],
+    batches: _U32,
+    shifts: _F32,
+    slopes: _F32,
+    outputs: Sequence[_F32],
+) -> None: ...
+
 # gpu.rs
 
 CLIP: Final[float]

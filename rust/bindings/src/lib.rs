@@ -1,6 +1,7 @@
 //! `cytarium._core`: arrays in, arrays out. `python/cytarium/_core.pyi` states the types.
 
 mod arrays;
+mod batches;
 mod errors;
 mod events;
 mod gpu;
@@ -14,6 +15,8 @@ use pyo3::prelude::*;
 
 #[pymodule]
 mod _core {
+    #[pymodule_export]
+    use crate::batches::{batch_moments, correct_batches};
     #[pymodule_export]
     use crate::errors::NotFinite;
     #[pymodule_export]

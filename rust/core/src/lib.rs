@@ -4,6 +4,7 @@
 //! order and key random streams by piece, so their results have the same bits at any thread count.
 //! They take their instruction set from the [`Control`] that they are given.
 
+pub mod batches;
 mod columns;
 mod control;
 pub mod embed;

@@ -15,7 +15,7 @@ pub use transform::{Pieces, Transform};
 const PIECE: usize = 1 << 14;
 
 /// Regroups the pieces of each column into the columns of each piece.
-fn by_piece<T>(columns: impl Iterator<Item = impl Iterator<Item = T>>) -> Vec<Vec<T>> {
+pub(crate) fn by_piece<T>(columns: impl Iterator<Item = impl Iterator<Item = T>>) -> Vec<Vec<T>> {
     let mut pieces: Vec<Vec<T>> = Vec::new();
     for column in columns {
         for (index, part) in column.enumerate() {
