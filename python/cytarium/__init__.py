@@ -7,6 +7,7 @@ from cytarium._base.runtime import set_threads, threads
 from cytarium._core import version as __version__
 
 if TYPE_CHECKING:
+    from cytarium import batches as batches
     from cytarium import cleanup as cleanup
     from cytarium import datasets as datasets
     from cytarium import gpu as gpu
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from cytarium import stats as stats
     from cytarium import transforms as transforms
     from cytarium._base.model import load as load
+    from cytarium.batches import BatchCorrection as BatchCorrection
     from cytarium.cleanup import Cleanup as Cleanup
     from cytarium.io import FcsWarning as FcsWarning
     from cytarium.io import Panel as Panel
@@ -49,6 +51,8 @@ if TYPE_CHECKING:
 _HOMES: dict[str, str] = {
     "Cleanup": "cleanup",
     "cleanup": "cleanup",
+    "BatchCorrection": "batches",
+    "batches": "batches",
     "Som": "som.model",
     "Dissection": "som.dissection",
     "Mondrian": "mondrian",

@@ -134,12 +134,14 @@ def anchor_condition(data: Frame, anchors: pl.Expr | None) -> pl.Expr | None:
     if anchors is None:
         return None
     try:
-        if isinstance(anchors, pl.Expr):
-            if data.lazy().select(anchors).collect_schema().dtypes() == [pl.Boolean]:
-                return anchors
+        kinds = (
+            isinstance(anchors, pl.Expr) and data.lazy().select(anchors).collect_schema().dtypes()
+        )
     except pl.exceptions.PolarsError as error:
         raise ValueError(f"`anchors` does not apply to the data: {error}") from error
-    raise ValueError(f'`anchors` must be a condition like pl.col("donor") == "D1", not {anchors}.')
+    if kinds != [pl.Boolean]:
+        raise ValueError(f'`anchors` must be a condition like pl.col("donor") == "D1": {anchors}.')
+    return anchors
 
 
 def anchor_values(data: Frame, anchors: pl.Expr) -> AnchorValues:

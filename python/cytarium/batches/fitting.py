@@ -110,11 +110,16 @@ class _Model:
         values = np.clip(values, -top, 2 * top)
         self.columns = list(np.ascontiguousarray(values.T, np.float32))
 
+        sizes = np.bincount(draw.cell_batches)[:, None]
+        self.trust = sizes / (sizes + _ENOUGH)
         centres = _means(values, draw.strata)
         offsets = np.zeros((draw.batches.max() + 1, len(top)))
         for _ in range(_WARM_UP):
             typical = _means(centres - offsets[draw.batches], draw.groups)
-            offsets = self._centred(_means(centres - typical[draw.groups], draw.batches))
+            offsets = self._centred(
+                _means(centres - typical[draw.groups], draw.batches), self.trust
+            )
+        offsets *= self.trust
         self.measured = self.knots + offsets[..., None]
 
         self.centres = _seeds(values - offsets[draw.cell_batches], settings.populations, seed)
@@ -191,7 +196,7 @@ class _Model:
             rest = (points - offsets[:, None] - gains[:, None] * common).mT[..., None]
             normal = weighted @ basis.mT + np.linalg.inv(prior * priors.bend**2)
             measured += np.linalg.solve(normal, weighted @ rest)[..., 0]
-        measured = self.knots + self._centred(measured)
+        measured = self.knots + self._centred(measured, self.trust[..., None])
         # Every curve rises, and neither flattens nor stretches a marker by more than four.
         rises = np.clip(np.diff(measured), self.knots[:, 1:2] / 4, self.knots[:, 1:2] * 4)
         rising = np.concatenate([np.zeros_like(rises[..., :1]), rises.cumsum(axis=-1)], axis=-1)
@@ -213,7 +218,7 @@ class _Model:
         self.moves = smooth(gaps, noise)
         self.widenings = np.clip(smooth(excess / (self.widths + 0.1), 1 / sizes), -0.4, 0.4)
 
-    def _centred(self, values: Doubles, weights: Doubles | float = 1.0) -> Doubles:
+    def _centred(self, values: Doubles, weights: Doubles) -> Doubles:
         """Return each batch's values less those of the reference."""
         weights = np.broadcast_to(weights, values.shape)
         centre: Doubles = values[0] if self.onto_first else np.average(values, 0, weights)

@@ -1,5 +1,6 @@
 """Pictures. Each function returns a matplotlib figure; `figure.savefig(path)` writes it."""
 
+from cytarium.plot.batches import batch_shares, histograms, sample_map
 from cytarium.plot.cells import densities, embedding, markers
 from cytarium.plot.cleanup import cleanup_gates, time_traces
 from cytarium.plot.comparisons import differences, significance
@@ -11,6 +12,7 @@ from cytarium.plot.samples import abundance, medians
 
 __all__ = [
     "abundance",
+    "batch_shares",
     "cell_types",
     "cleanup_gates",
     "cut_histograms",
@@ -19,12 +21,14 @@ __all__ = [
     "embedding",
     "gating_tree",
     "heatmap",
+    "histograms",
     "markers",
     "medians",
     "posterior_cuts",
     "proportions",
     "reliability",
     "sample_cuts",
+    "sample_map",
     "significance",
     "time_traces",
 ]
