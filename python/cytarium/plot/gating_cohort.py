@@ -75,7 +75,6 @@ def cut_histograms(
     population shows.
     """
     require_markers(data, gates.markers)
-    gates = gates if gates.by is None else gates.adapt(data)
     names, sheet = _sheet(gates, data, distinct(group))
     order, dots = figures.reading_order(pl.Series(names)), None
     if group is not None:

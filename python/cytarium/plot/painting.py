@@ -29,7 +29,9 @@ def frame(axes: Axes, canvas: Canvas, counts: NDArray[Any] | None = None) -> Non
     """Set the axes to the canvas. With `counts`, say how many cells they lack."""
     axes.set(xlim=canvas.extent[:2], ylim=canvas.extent[2:])
     if canvas.is_map:
-        axes.set(xticks=[], yticks=[], box_aspect=1)
+        axes.set_box_aspect(1)
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_visible(False)
         axes.spines[:].set(visible=True, color="#dddddd")
     else:
         axes.set(xlabel=canvas.x, ylabel=canvas.y)

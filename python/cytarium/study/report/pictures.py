@@ -87,6 +87,8 @@ def _as_svg(figure: Any) -> bytes:
     """Save a figure that has been laid out. Its text stays text, and its cells a bitmap."""
     from matplotlib import rc_context
 
+    for image in (image for axes in figure.axes for image in axes.images):
+        image.set_interpolation("none")  # Its own pixels are quicker to pack than resampled ones.
     file = io.BytesIO()
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "cytarium"}):
         figure.set_layout_engine(None)
