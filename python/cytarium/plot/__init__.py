@@ -2,7 +2,7 @@
 
 from cytarium.plot.batches import batch_shares, histograms, sample_map
 from cytarium.plot.cells import densities, embedding, markers
-from cytarium.plot.cleanup import cleanup_gates, time_traces
+from cytarium.plot.cleanup import cleanup_gates, cleanup_overview, time_traces
 from cytarium.plot.comparisons import differences, significance
 from cytarium.plot.gating import gating_tree, posterior_cuts
 from cytarium.plot.gating_cohort import cell_types, cut_histograms, proportions, sample_cuts
@@ -15,6 +15,7 @@ __all__ = [
     "batch_shares",
     "cell_types",
     "cleanup_gates",
+    "cleanup_overview",
     "cut_histograms",
     "densities",
     "differences",

@@ -1,10 +1,12 @@
 """Pictures of a clean-up: one sample's gates, and each sample's acquisition over time."""
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.colors import to_rgb
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter, FixedLocator, NullLocator, ScalarFormatter
@@ -27,6 +29,21 @@ if TYPE_CHECKING:
 _EVENTS = 50_000
 _PIXELS, _OUTLINE, _BINS = 100, 300, 100
 _REMOVED = PALETTE[0]
+# A small plot of the overview, in pixels: its side, and the room above it and below it.
+_TILE, _ABOVE, _BELOW, _PER_INCH, _ACROSS = 72, 15, 20, 72, 12
+
+
+class _View(NamedTuple):
+    """A step, or the part of it that shows on one pair of columns."""
+
+    step: str
+    pair: tuple[str, ...]
+    gate: Gate | None
+    events: Events
+    """Those that reach the step."""
+    removed: float | None
+    """The share of all events that the step removes, unless it was skipped."""
+    why: str
 
 
 def cleanup_gates(cleanup: "Cleanup", events: Frame, *, sample: object = None) -> Figure:
@@ -35,28 +52,56 @@ def cleanup_gates(cleanup: "Cleanup", events: Frame, *, sample: object = None) -
     `sample` defaults to the first in `events`. Skipped steps are drawn too, and say why.
     """
     sizes = _sizes(cleanup, events, None if sample is None else [sample])
-    name, channels = next(iter(sizes)), cleanup._channels
-    cleanup = cleanup.adapt(events)
-    steps = cleanup._steps[name]
-    columns = distinct(cleanup._reads, channels.gated)
-    _, drawn, _ = next(draws(events, cleanup.by, {name: sizes[name]}, columns, _EVENTS))
-    total, views = len(drawn[columns[0]]), []
-    for step, (gate, why, _) in steps.items():
-        if step == "bead" and not (gate or channels.mass):
-            continue
-        removed = gate.holds(drawn) if gate else np.zeros(len(drawn[columns[0]]), bool)
-        title = f"{step}: {removed.sum() / total:.1%} of events" if gate else f"{step}: skipped"
-        for pair, part in _views(step, gate, channels, columns).items():
-            views.append((title, pair, part, drawn, "" if gate else why))
-        drawn = subset(drawn, ~removed)
-    figure, panels = figures.panels([view[0] for view in views], 2.9, 2.6)
-    for axes, (_, pair, part, reached, why) in zip(panels, views, strict=True):
-        if pair and len(reached[pair[0]]):
-            _draw_gate(axes, reached, pair, part, channels)
+    name, views = next(_samples(cleanup, events, dict([next(iter(sizes.items()))]), _EVENTS))
+    titles = [
+        f"{view.step}: " + ("skipped" if view.removed is None else f"{view.removed:.1%} of events")
+        for view in views
+    ]
+    figure, panels = figures.panels(titles, 2.6, 2.3)
+    for axes, view in zip(panels, views, strict=True):
+        if view.pair and len(view.events[view.pair[0]]):
+            _draw_gate(axes, view, cleanup._channels)
         else:
             axes.set_axis_off()
-        _note(axes, why, 40)
+        _note(axes, view.why * (view.removed is None), 36)
     figure.suptitle(figures.name_of(name), fontsize=FONT + 2)
+    return figures.finish(figure)
+
+
+def cleanup_overview(
+    cleanup: "Cleanup", events: Frame, *, samples: Iterable[object] | None = None
+) -> Figure:
+    """Draw every sample's gates as small plots, shading what they remove. Time has `time_traces`.
+
+    Under a plot are its step, the percent of the sample that this removes, and its two axes.
+    """
+    sizes, found = _sizes(cleanup, events, samples), {}
+    for name, views in _samples(cleanup, events, sizes, _EVENTS // 2):
+        gated = (v for v in views if v.gate and v.step != "time" and len(v.events[v.pair[0]]))
+        if tiles := [(v.step, v.removed, v.pair, _tile(v, cleanup._channels)) for v in gated]:
+            found[name] = tiles
+    if not 1 <= len(found) <= figures.MAX_PANELS:
+        raise ValueError(
+            f"{len(found):,} samples have gates to draw; a picture holds 1 to {figures.MAX_PANELS}."
+        )
+    span, step = max(2, *map(len, found.values())), _TILE + 4
+    columns, tall = min(max(_ACROSS // span, 1), len(found)), _ABOVE + _TILE + _BELOW
+    wide = span * step + 12
+    pixels = np.ones((-(-len(found) // columns) * tall, columns * wide, 3), np.float32)
+    figure = figures.new_figure(pixels.shape[1] / _PER_INCH, len(pixels) / _PER_INCH)
+    figure.set_layout_engine("none")
+    axes = figure.add_axes((0, 0, 1, 1))
+    axes.set_axis_off()
+    small: Any = {"size": FONT - 2, "va": "top"}
+    for index, name in enumerate(name for name in sizes if name in found):
+        top, left = index // columns * tall + _ABOVE, index % columns * wide + 6
+        axes.text(left, top - 3, figures.name_of(name, 17 * span), size=FONT - 1)
+        for place, (reason, removed, pair, tile) in enumerate(found[name]):
+            start = left + place * step
+            pixels[top : top + _TILE, start : start + _TILE] = tile
+            names = ", ".join(figures.name_of(column, 10) for column in pair)
+            axes.text(start, top + _TILE + 1, f"{reason} {removed:.1%}\n{names}", **small)
+    axes.imshow((255 * pixels).astype(np.uint8), aspect="auto")
     return figures.finish(figure)
 
 
@@ -71,7 +116,7 @@ def time_traces(
     if not channels.clocks:
         raise ValueError("The events have no time channel to draw.")
     sizes = _sizes(cleanup, events, samples)
-    figure, panels = figures.panels(list(map(figures.name_of, sizes)), 3.6, 1.9, margin=1.3)
+    figure, panels = figures.fixed_panels([1] * len(sizes), 1.95, 0.95, margin=1.15)
     places, cleanup = dict(zip(sizes, panels, strict=True)), cleanup.adapt(events)
     columns = distinct(channels.clocks, channels.watched, cleanup._reads)
     for name, drawn, _ in draws(events, cleanup.by, sizes, columns, _EVENTS):
@@ -86,8 +131,11 @@ def time_traces(
                 spans = [(time[start], time[stop - 1] - time[start]) for start, stop in ends]
                 axes.broken_barh(spans, (0, 100), color=_REMOVED, alpha=0.25, linewidth=0.5)
                 why = f"{removed.mean():.1%} removed: {why}"
-        axes.set(xlabel=clock, ylim=(0, 135), yticks=[0, 50, 100])
-        _note(axes, why, 58)
+        axes.set(ylim=(0, 150), yticks=[0, 100])
+        axes.set_xlabel(clock, size=FONT - 1, labelpad=0)
+        axes.set_title(figures.name_of(name, 38), size=FONT - 1, pad=2, y=1)
+        axes.locator_params(axis="x", nbins=3)
+        _note(axes, why, 38)
     handles = [
         Line2D([], [], color=INK, lw=0.8),
         Patch(color=GREY),
@@ -109,7 +157,26 @@ def _sizes(cleanup: "Cleanup", events: Frame, wanted: Iterable[object] | None) -
     return {name: sizes[name] for name in names}
 
 
-def _views(
+def _samples(
+    cleanup: "Cleanup", events: Frame, sizes: dict[str, int], count: int
+) -> Iterator[tuple[str, list[_View]]]:
+    """Yield each sample's views, of a draw of `count` events."""
+    cleanup, channels = cleanup.adapt(events), cleanup._channels
+    columns = distinct(cleanup._reads, channels.gated)
+    for name, drawn, _ in draws(events, cleanup.by, sizes, columns, count):
+        total, views = len(drawn[columns[0]]), []
+        for step, (gate, why, _) in cleanup._steps[name].items():
+            if step == "bead" and not (gate or channels.mass):
+                continue
+            removed = gate.holds(drawn) if gate else np.zeros(len(drawn[columns[0]]), bool)
+            share = removed.sum() / total if gate else None
+            for pair, part in _pairs(step, gate, channels, columns).items():
+                views.append(_View(step, pair, part, drawn, share, why))
+            drawn = subset(drawn, ~removed)
+        yield name, views
+
+
+def _pairs(
     step: str, gate: Gate | None, channels: Channels, columns: list[str]
 ) -> dict[tuple[str, ...], Gate | None]:
     """Return the pairs of columns on which to show a step, with the part of its gate on each."""
@@ -133,9 +200,8 @@ def _views(
     return views
 
 
-def _draw_gate(
-    axes: Axes, events: Events, pair: tuple[str, ...], gate: Gate | None, channels: Channels
-) -> None:
+def _grid(view: _View, name: str, channels: Channels, points: int) -> tuple[np.ndarray, float]:
+    """Return evenly spaced places along an axis, and its arcsinh width, or 0 if it is linear."""
     linear = distinct(
         channels.clocks,
         channels.scatter,
@@ -143,39 +209,63 @@ def _draw_gate(
         channels.length,
         channels.gaussian,
     )
-    names, grids = (pair[0], pair[-1]), []
-    finite = subset(events, np.isfinite(events[names[0]]) & np.isfinite(events[names[1]]))
+    values = view.events[name][np.isfinite(view.events[name])]
+    values = values if len(values) else np.zeros(1, np.float32)
+    low, high = np.quantile(values, [0, 1] if name in channels.clocks else [0.005, 0.998])
+    limits = (limit for region in (view.gate.regions if view.gate else ()) for limit in region)
+    cuts = [x.position for x in limits if x.column == name and x.other is None]
+    ends, width = np.array([min([low, *cuts]), max([high, *cuts])], float), 0.0
+    if name not in linear and not are_small(values[:, None])[0]:
+        width = 5 if channels.mass else max(-2 * ends[0], abs(ends[1]) / 1000, 1)
+        ends = np.arcsinh(ends / width)
+    margin = 0.03 * np.ptp(ends) or 1
+    grid = np.linspace(ends[0] - margin, ends[1] + margin, points + 1)
+    return width * np.sinh(grid) if width else grid, width
+
+
+def _shades(view: _View, edges: list[np.ndarray]) -> np.ndarray:
+    x, y = view.events[view.pair[0]], view.events[view.pair[-1]]
+    return np.asarray(np.log1p(np.histogram2d(x, y, edges)[0].T))
+
+
+def _inside(view: _View, grids: list[np.ndarray]) -> np.ndarray:
+    if not (view.gate and view.gate.regions):
+        return np.zeros((len(grids[1]), len(grids[0])), bool)
+    names = view.pair[0], view.pair[-1]
+    return view.gate.holds(dict(zip(names, np.meshgrid(*grids), strict=True)))
+
+
+def _tile(view: _View, channels: Channels) -> np.ndarray:
+    """Return a small plot as rows of RGB pixels, from the top down."""
+    edges = [_grid(view, name, channels, _TILE)[0] for name in (view.pair[0], view.pair[-1])]
+    shades, inside = _shades(view, edges), _inside(view, [(x[1:] + x[:-1]) / 2 for x in edges])
+    pixels = DENSITY(shades / (shades.max() or 1))[..., :3]
+    pixels[inside] = 0.75 * pixels[inside] + 0.25 * np.array(to_rgb(_REMOVED))
+    pixels[[0, -1]] = pixels[:, [0, -1]] = to_rgb(GREY)
+    return np.asarray(pixels[::-1])
+
+
+def _draw_gate(axes: Axes, view: _View, channels: Channels) -> None:
+    names, grids = (view.pair[0], view.pair[-1]), []
     for axis, name in zip((axes.xaxis, axes.yaxis), names, strict=True):
-        values = finite[name] if len(finite[name]) else np.zeros(1, np.float32)
-        low, high = np.quantile(values, [0, 1] if name in channels.clocks else [0.005, 0.998])
-        limits = (limit for region in (gate.regions if gate else ()) for limit in region)
-        cuts = [x.position for x in limits if x.column == name and x.other is None]
-        low, high = min([low, *cuts]), max([high, *cuts])
-        if name not in linear and not are_small(values[:, None])[0]:
-            width = 5 if channels.mass else max(-2 * low, abs(high) / 1000, 1)
+        grid, width = _grid(view, name, channels, _OUTLINE)
+        if width:
             (axes.set_xscale if axis is axes.xaxis else axes.set_yscale)(
                 "asinh", linear_width=width
             )
             decades = 10.0 ** np.arange(np.ceil(np.log10(width)), 10)
-            decades = np.outer(decades, [1, 2, 5] if 0 < high < 30 * low else [1]).ravel()
+            decades = np.outer(decades, [1, 2, 5] if 0 < grid[-1] < 30 * grid[0] else [1]).ravel()
             axis.set_major_locator(FixedLocator([*-decades, 0, *decades]))
             axis.set_minor_locator(NullLocator())
-        axis.set_major_formatter(EngFormatter(sep="") if abs(high) > 1000 else ScalarFormatter())
-        scale = axis.get_transform()
-        low, high = scale.transform(np.array([low, high], float))
-        margin = 0.03 * (high - low) or 1
-        grids.append(
-            scale.inverted().transform(np.linspace(low - margin, high + margin, _OUTLINE + 1))
-        )
+        large = abs(grid[-1]) > 1000
+        axis.set_major_formatter(EngFormatter(sep="") if large else ScalarFormatter())
+        grids.append(grid)
     edges = [grid[:: _OUTLINE // _PIXELS] for grid in grids]
-    counts = np.histogram2d(finite[names[0]], finite[names[1]], edges)[0]
-    axes.pcolormesh(*edges, np.log1p(counts.T), cmap=DENSITY, rasterized=True)
-    if gate and gate.regions:
-        inside = gate.holds(dict(zip(names, np.meshgrid(*grids), strict=True)))
-        if inside.any():
-            axes.contourf(*grids, inside, [0.5, 1.5], colors=[_REMOVED], alpha=0.2)
-        if inside.any() and not inside.all():
-            axes.contour(*grids, inside, [0.5], colors=[_REMOVED], linewidths=1)
+    axes.pcolormesh(*edges, _shades(view, edges), cmap=DENSITY, rasterized=True)
+    if (inside := _inside(view, grids)).any():
+        axes.contourf(*grids, inside, [0.5, 1.5], colors=[_REMOVED], alpha=0.2)
+    if inside.any() and not inside.all():
+        axes.contour(*grids, inside, [0.5], colors=[_REMOVED], linewidths=1)
     axes.set(xlabel=names[0], ylabel=names[1])
 
 
@@ -190,11 +280,14 @@ def _draw_trace(axes: Axes, time: np.ndarray, signals: list[Floats]) -> None:
     )
     starts = np.arange(0, len(time), max(100, len(time) // _BINS))
     sizes = np.diff(starts, append=len(time))
+    lines = []
     for values in signals:
         ranked = np.sort(values[:: max(1, len(values) // 1000)])
         ranks = (ranked.searchsorted(values) + ranked.searchsorted(values, "right")) / len(ranked)
         means = (np.add.reduceat(x, starts) / sizes for x in (time, 50 * ranks))
-        axes.plot(*(mean[sizes >= sizes[0] / 2] for mean in means), color=INK, lw=0.5, alpha=0.5)
+        lines.append(np.column_stack(list(means))[sizes >= sizes[0] / 2])
+    axes.add_collection(LineCollection(lines, colors=INK, lw=0.5, alpha=0.5), autolim=False)
+    axes.xaxis.set_major_formatter(EngFormatter(sep="") if time[-1] > 1000 else ScalarFormatter())
 
 
 def _note(axes: Axes, text: str, width: int) -> None:

@@ -32,7 +32,9 @@ MAX_ROWS = 70
 """The most rows of a table that are all named."""
 _LEGEND_ROWS = 28
 _LONGEST = 48
-_ROW, _COLUMN = 0.2, 0.24
+_ROW, _COLUMN, _GUTTER = 0.2, 0.24, 0.5
+LINE = 0.135
+"""The inches of a line of small text."""
 
 
 class Figure(matplotlib.figure.Figure):
@@ -61,11 +63,7 @@ def panels(
     titles: Sequence[str], width: float, height: float, margin: float = 0
 ) -> tuple[Figure, list[Axes]]:
     """Return a figure with a panel of the given size for each title, and room to their right."""
-    if not 1 <= (count := len(titles)) <= MAX_PANELS:
-        raise ValueError(
-            f"This picture would have {count:,} panels; it can have 1 to {MAX_PANELS}. "
-            "Choose some of them."
-        )
+    _require_panels(count := len(titles))
     wrapped = [wrap(title, round(12 * width)) for title in titles]
     rows = 1 if count <= 4 else max(2, round(math.sqrt(count * width / height / 1.4)))
     rows = max(rows, math.ceil(count / max((_WIDEST - margin) // width, 2)))
@@ -79,6 +77,37 @@ def panels(
         axes = tidy(figure.add_subplot(slots[index]))
         axes.set_title("\n".join(lines), fontsize=FONT + 1, pad=4, y=1)
     return figure, figure.axes
+
+
+def fixed_panels(
+    lines: Sequence[int], width: float, height: float, margin: float = 0.15
+) -> tuple[Figure, list[Axes]]:
+    """Return rows of panels, with room above each for so many `lines` of text.
+
+    Many panels are drawn far sooner in these fixed places than by `panels`.
+    """
+    _require_panels(len(lines))
+    most = max((_WIDEST - margin) // (width + _GUTTER), 1)
+    columns = math.ceil(len(lines) / math.ceil(len(lines) / most))
+    tallest = [max(lines[start : start + columns]) for start in range(0, len(lines), columns)]
+    ends = np.cumsum([LINE * count + height + _GUTTER + 0.05 for count in tallest])
+    size = np.array([columns * (width + _GUTTER) + margin, ends[-1]])
+    figure = new_figure(*size)
+    figure.set_layout_engine("none")
+    for index in range(len(lines)):
+        row, column = divmod(index, columns)
+        left, bottom = _GUTTER + column * (width + _GUTTER), ends[-1] - ends[row] + 0.4
+        box = left / size[0], bottom / size[1], width / size[0], height / size[1]
+        tidy(figure.add_axes(box))
+    return figure, figure.axes
+
+
+def _require_panels(count: int) -> None:
+    if not 1 <= count <= MAX_PANELS:
+        raise ValueError(
+            f"This picture would have {count:,} panels; it can have 1 to {MAX_PANELS}. "
+            "Choose some of them."
+        )
 
 
 def tidy(axes: Axes) -> Axes:
@@ -101,11 +130,11 @@ def wrap(text: str, width: int) -> list[str]:
     return [line.rstrip() for line in lines]
 
 
-def name_of(label: Any) -> str:
+def name_of(label: Any, longest: int = _LONGEST) -> str:
     """Return a label as it is shown: null is "Unassigned", and a very long one loses its middle."""
     text = "Unassigned" if label is None else re.sub(r"[\s\0-\x1f]+", " ", str(label)).strip()
-    half = _LONGEST // 2
-    return text if len(text) <= _LONGEST else f"{text[:half]}…{text[1 - half :]}"
+    half = longest // 2
+    return text if len(text) <= longest else f"{text[:half]}…{text[1 - half :]}"
 
 
 def names_of(keys: pl.DataFrame, *, alone: bool = False) -> list[str]:

@@ -1,6 +1,5 @@
 """Pictures of Mondrian gates: the gating hierarchy, and the posterior cuts over two markers."""
 
-import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -28,9 +27,8 @@ _PIXELS = 96
 _BLUE, _RED = PALETTE[0], "#c1121f"
 # With fewer cells than this, a panel shows each as a dot.
 _FEW_CELLS = 300
-# In inches: a panel, the room to its left and below it, and a line of its heading.
-_WIDE, _TALL, _LEFT, _BELOW, _LINE = 1.6, 1.25, 0.5, 0.5, 0.135
-_COLUMNS, _LETTERS = 6, 31
+# A panel's inches, and the letters in a line of its heading.
+_WIDE, _TALL, _LETTERS = 1.6, 1.25, 31
 
 
 class _Gate(NamedTuple):
@@ -69,7 +67,7 @@ def gating_tree(gates: "Mondrian", data: Frame, *, sample: object = None) -> Fig
         ]
         title = f"{numbers[path]}. {population_name(path, graded)}"
         headings.append([figures.wrap(text, _LETTERS) for text in (title, *sides)])
-    figure, panels = _lay_out([sum(map(len, heading)) for heading in headings])
+    figure, panels = figures.fixed_panels([sum(map(len, h)) for h in headings], _WIDE, _TALL)
     intervals = {path: ends for path, *ends in gates.cuts.select("path", "lower", "upper").rows()}
     for axes, heading, (path, cut, reached) in zip(panels, headings, shown, strict=True):
         x, y = markers.index(cut.marker), markers.index(_second_marker(path, cut, markers))
@@ -153,22 +151,6 @@ def _side(
     return f"{'▶' if path[-1].high else '◀'} {figures.name_of(goal)}: {share}%"
 
 
-def _lay_out(lines: list[int]) -> tuple[Figure, list[Axes]]:
-    """Return rows of panels, with room above each for so many `lines`."""
-    columns = math.ceil(len(lines) / math.ceil(len(lines) / _COLUMNS))
-    tallest = [max(lines[start : start + columns]) for start in range(0, len(lines), columns)]
-    ends = np.cumsum([_LINE * count + 0.12 + _TALL + _BELOW for count in tallest])
-    width, height = columns * (_LEFT + _WIDE) + 0.15, ends[-1]
-    figure = figures.new_figure(width, height)
-    figure.set_layout_engine("none")
-    for index in range(len(lines)):
-        row, column = divmod(index, columns)
-        left, bottom = _LEFT + column * (_LEFT + _WIDE), height - ends[row] + _BELOW
-        box = left / width, bottom / height, _WIDE / width, _TALL / height
-        figures.tidy(figure.add_axes(box))
-    return figure, figure.axes
-
-
 def _write_heading(axes: Axes, title: list[str], low: list[str], high: list[str]) -> None:
     """Write upwards from the panel. The types stand out from the other outcomes."""
     height = 0.04
@@ -178,7 +160,7 @@ def _write_heading(axes: Axes, title: list[str], low: list[str], high: list[str]
         style: Any = {"color": "black" if lines is title else color, "va": "bottom"}
         place = -0.3 / _WIDE, 1 + height / _TALL
         axes.text(*place, "\n".join(lines), size=FONT - 0.5, transform=axes.transAxes, **style)
-        height += _LINE * len(lines)
+        height += figures.LINE * len(lines)
 
 
 def _second_marker(path: Path, cut: Cut, markers: list[str]) -> str:

@@ -84,10 +84,7 @@ def cut_histograms(
         raise ValueError(
             f"This picture holds {figures.MAX_ROWS} samples, not {len(order):,}. Filter the cells."
         )
-    names, colors = (
-        [names[i] for i in order],
-        [PALETTE[dots.groups[i] if dots else 0] for i in order],
-    )
+    names, colors = [names[i] for i in order], dots.colors[order] if dots else _USUAL
     draws = inputs.draw(data, gates.markers, gates.by or "sample", 0)
     cuts = [list(_divided(gates.tree(gates.by and n), draws[n], gates.markers)) for n in names]
     lesser = [[min((x < cut).sum(), (x >= cut).sum()) for cut, x in own] for own in cuts]
@@ -172,7 +169,7 @@ def _sheet(
     return sheet.to_series().cast(pl.String).to_list(), sheet
 
 
-def _ridges(axes: Axes, samples: Sequence[Floats], cuts: np.ndarray, colors: list[str]) -> None:
+def _ridges(axes: Axes, samples: Sequence[Floats], cuts: np.ndarray, colors: Any) -> None:
     """Draw a histogram in each row, crossed by its cut."""
     low, high = np.quantile(np.concatenate([*samples, cuts]), [0.001, 0.999])
     low, high = min(low, cuts.min()), max(high, cuts.max())

@@ -7,13 +7,14 @@ import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.colors import to_rgba_array
 from matplotlib.ticker import MaxNLocator
 
 from cytarium._base.cells import Frame, Markers
 from cytarium._base.counts import Counts
 from cytarium._base.groups import Doubles, codes, distinct, levels_of
 from cytarium.plot import figures
-from cytarium.plot.colors import INK, PALETTE
+from cytarium.plot.colors import INK, PALETTE, VALUES
 from cytarium.plot.comparisons import Tests
 from cytarium.plot.figures import FONT, Figure
 from cytarium.stats.design import ALPHA, find_levels, number_of
@@ -21,6 +22,8 @@ from cytarium.stats.expression import SampleMedians
 from cytarium.stats.shares import Shares
 
 _MAX_MARKERS = 64
+# More levels than this, all of them numbers, are drawn along a scale.
+_MAX_LEVELS = 16
 
 
 class Dots:
@@ -42,6 +45,11 @@ class Dots:
             levels = sorted(present, key=lambda level: number_of(level) or 0)
         shown = figures.shown(present, levels)
         self._present, self._shown = present, shown.to_list()
+        self._lines = np.empty((0, 2), np.int64)
+        self._is_scale = len(shown) > _MAX_LEVELS and None not in map(number_of, shown)
+        if self._is_scale:
+            self._spread(np.array([*map(number_of, shown), np.nan])[codes(column, shown)])
+            return
         if not 1 <= len(shown) <= len(PALETTE):
             raise ValueError(
                 f"{group!r} has {len(shown):,} levels, and a picture holds 1 to {len(PALETTE)}. "
@@ -49,8 +57,9 @@ class Dots:
             )
         self.names = [figures.name_of(level) for level in shown]
         self.groups = codes(column, shown).astype(np.int64)
+        self._key = to_rgba_array(PALETTE[: len(shown)])
+        self.colors = self._key[np.minimum(self.groups, len(shown) - 1)]
         self._jitter = np.zeros(len(samples))
-        self._lines = np.empty((0, 2), np.int64)
         if pair is None:
             # Steps of the golden ratio spread any run of samples evenly.
             self._jitter = 0.44 * (np.arange(len(samples)) * 0.618 % 1 - 0.5)
@@ -65,6 +74,15 @@ class Dots:
         joins = (np.diff(pairs[lines]) == 0) & (np.diff(self.groups[lines]) != 0)
         self._lines = lines[joins[:, 0]]
 
+    def _spread(self, numbers: Doubles) -> None:
+        """Place the samples along a scale, such as age, that is four groups wide."""
+        low, high = np.nanmin(numbers), np.nanmax(numbers)
+        places = np.nan_to_num(3 * (numbers - low) / (high - low), nan=4)
+        self.names = [f"{number:.3g}" for number in np.linspace(low, high, 4)]
+        self.groups = places.round().astype(np.int64)
+        self._jitter = places - self.groups
+        self._key, self.colors = VALUES(0.3 * np.arange(4)), VALUES(0.3 * places)
+
     def draw(self, axes: Axes, values: Doubles, size: float) -> None:
         """Draw populations x samples, with one step for each group and one between populations."""
         count = len(self.names)
@@ -74,10 +92,11 @@ class Dots:
         axes.add_collection(LineCollection(list(lines), colors="#aaaaaa", linewidths=0.5, zorder=1))
         bars = []
         for level in range(count):
-            members = points[:, self.groups == level]
-            axes.scatter(members[..., 0], members[..., 1], size, color=PALETTE[level], linewidths=0)
+            members = points[:, own := self.groups == level]
+            colors = np.tile(self.colors[own], (len(values), 1))
+            axes.scatter(members[..., 0], members[..., 1], size, colors, linewidths=0)
             for start, row in zip(starts[:, 0] + level, members[..., 1], strict=True):
-                if len(present := row[~np.isnan(row)]):
+                if len(present := row[~np.isnan(row)]) and not self._is_scale:
                     bars.append([(start + side, present.mean()) for side in (-0.33, 0.33)])
         axes.add_collection(LineCollection(bars, colors=INK, linewidths=1.1, zorder=3))
         axes.set_xlim(-0.8, len(values) * (count + 1) - 1.2)
@@ -89,6 +108,8 @@ class Dots:
         if "interaction" in tests.naming and len(comparisons) > 1:
             raise ValueError("This picture cannot show several interactions. Filter `tests`.")
         middle, placed = (len(self.names) - 1) / 2, []
+        if self._is_scale and "trend" not in tests.naming:
+            return []
         if "trend" in tests.naming:
             return [(middle, tests.p_of(keys))]
         for one in comparisons:
@@ -99,7 +120,7 @@ class Dots:
         return placed
 
     def legend(self, figure: Figure, group: str) -> None:
-        dots = [figures.dot(color) for color in PALETTE[: len(self.names)]]
+        dots = [figures.dot(color) for color in self._key]
         figures.legend(figure, dots, self.names, group)
 
 
