@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from cytarium.som.model import Som as Som
     from cytarium.stats import abundance as abundance
     from cytarium.stats import compare as compare
+    from cytarium.stats import compare_cuts as compare_cuts
     from cytarium.stats import compare_markers as compare_markers
     from cytarium.stats import medians as medians
     from cytarium.study import Study as Study
@@ -61,6 +62,7 @@ _HOMES: dict[str, str] = {
     "plot": "plot",
     "medians": "stats",
     "compare_markers": "stats",
+    "compare_cuts": "stats",
     "compare": "stats",
     "abundance": "stats",
     "stats": "stats",

@@ -8,7 +8,7 @@ from polars.testing import assert_frame_equal
 from scipy.stats import wilcoxon
 
 import cytarium as cy
-from cytarium.study import fitting, parts, pipeline, tables
+from cytarium.study import draws, jobs, pipeline, review
 from cytarium.study.report import contents
 
 
@@ -62,7 +62,8 @@ def test_choices_and_removed_events_are_printed(full, cohort):
 def test_flowkit_gates_a_file_as_the_exported_tree_does(full, cohort):
     file, study = cohort.folder / "P03_treated.fcs", full.results.study
     gated = flowkit.parse_gating_xml(str(full.out / "gates.xml")).gate_sample(flowkit.Sample(file))
-    ours = study.gates.tree().predict(cy.read_fcs(file, panel=study.panel))["cell_type"]
+    events = study.gates.tree().predict(cy.read_fcs(file, panel=study.panel))
+    ours = events.select(pl.when(pl.col("DNA1") > 100).then("cell_type")).to_series()
     gate = full.results.tables["export_agreement"].filter(cell_type="NK")["gate"].item()
     assert gated.get_gate_membership(gate).tolist() == ours.eq_missing("NK").to_list()
 
@@ -101,19 +102,19 @@ def test_an_edited_study_can_be_applied(full, cohort, tmp_path, no_pictures):
 def test_streaming_changes_no_result(small, tmp_path, quick, monkeypatch):
     options = {"samples": small.samples, "table": small.table, "keep": "DNA1 > 100"}
     held, _ = quick(small.folder, tmp_path / "held", **options)
-    monkeypatch.setattr(parts, "_HELD_VALUES", 0)
+    monkeypatch.setattr(jobs, "_HELD_VALUES", 0)
     monkeypatch.setattr(contents, "_SHOWN_CELLS", 1000)
     streamed, _ = quick(small.folder, tmp_path / "streamed", **options)
     assert_frame_equal(held.cells, streamed.cells, check_exact=True)
-    for name in held.tables.keys() - {"table_advice", "export_agreement"}:
+    for name in held.tables.keys() - {"table_advice"}:
         assert_frame_equal(held.tables[name], streamed.tables[name])
 
 
 def test_a_large_cohort_gives_equal_numbers_from_each_sample(small, monkeypatch):
-    monkeypatch.setattr(fitting, "_CELLS", 2000)
+    monkeypatch.setattr(draws, "_CELLS", 2000)
     files, panel = cy.io.open_cohort(small.folder)
     preprocessing = pipeline.Preprocessing.of(files, panel, [], [])
-    drawn = fitting.Drawn.of(files, preprocessing, ["CD3"], 0, None)
+    drawn = draws.Drawn.of(files, preprocessing, ["CD3"], 0, None)
     assert drawn.cells["sample"].value_counts()["count"].to_list() == [500] * 4
     assert drawn.total == 4000
 
@@ -136,11 +137,14 @@ def test_tables_of_cells_keep_their_columns_and_rows(tmp_path, quick, suffix):
 
 
 def test_markers_and_cofactor_need_no_panel(small, tmp_path, quick):
-    results, _ = quick(small.folder, tmp_path / "out", markers=["cd3", "DNA1"], cofactor=10)
+    options = {"markers": ["cd3", "DNA1"], "cofactor": 10, "clean": False}
+    results, _ = quick(small.folder, tmp_path / "out", **options)
     assert results.study.som.markers == ["CD3", "DNA1"]
     cells = results.cells.collect()
     np.testing.assert_allclose(cells["CD4"], np.arcsinh(small.events["CD4"] / 10), atol=1e-5)
-    again, _ = quick(small.folder, tmp_path / "again", panel=tmp_path / "out" / "panel.csv")
+    again, _ = quick(
+        small.folder, tmp_path / "again", panel=tmp_path / "out" / "panel.csv", clean=False
+    )
     assert_frame_equal(again.cells.collect(), cells)
 
 
@@ -210,7 +214,7 @@ def test_advice_asks_for_no_opposite_signs_where_two_rows_have_them(full, monkey
     advice = gates.advise(pl.read_parquet(full.out / "cells.parquet"))
     pair = pl.DataFrame({"cell_type": "B", "other": "Monocyte", "overlap": 0.3, "nested": False})
     monkeypatch.setattr(type(gates), "advise", lambda *_: replace(advice, confusable=pair))
-    (text,) = tables._advice(gates, None).filter(kind="hard to tell apart")["advice"]
+    (text,) = review._advice(gates, []).filter(kind="hard to tell apart")["advice"]
     assert "Their signs differ in CD19" in text
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 import polars as pl
@@ -28,6 +28,9 @@ from cytarium.io.read import Compensate, PanelLike
 ARTIFACT = "artifact"
 _REASONS = pl.Enum(REASONS)
 _FLAGS = pl.Series([*REASONS, None], dtype=_REASONS)
+
+Fits: TypeAlias = tuple[dict[str, fitting.Steps], dict[str, Sketch]]
+_Cleanup = TypeVar("_Cleanup", bound="Cleanup")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -67,25 +70,13 @@ class Cleanup(Model):
                 that name a marker.
             gates: Your own gates, as for `with_gates`. Later steps are fitted on what they leave.
         """
-        schema = schema_of(events)
-        by = None if by == "sample" and by not in schema else by
-        require_columns(distinct(by), schema)
-        numeric = pl.Schema(
-            {n: kind for n, kind in schema.items() if kind.is_numeric() and n != by}
-        )
-        if not numeric:
-            raise ValueError(f"The events have no column of numbers, only {listing(schema)}.")
-        dyes = match_names(distinct(viability), numeric, "`viability`").values()
-        watched = None if markers is None else marker_names(events, markers)
-        channels = find_channels(numeric, watched, list(dyes))
-        if not (sizes := sizes_of(events, by)):
+        by = None if by == "sample" and by not in schema_of(events) else by
+        require_columns(distinct(by), schema_of(events))
+        sizes = sizes_of(events, by)
+        model = unfitted(cls, events, by, viability, markers, gates, sizes)
+        if not sizes:
             raise ValueError("There are no events to fit on.")
-        model = cls(by, list(numeric), channels, (), {}, {}, {})
-        model = replace(model, _settings=model._parse(gates, sizes))
-        fitted, sketches = model._fit_samples(events, sizes)
-        usual = fitting.usual_gates(fitted)
-        fitted = {name: fitting.borrow(fitted[name], usual) for name in sizes}
-        return replace(model, _usual=usual, _fitted=fitted, _sketches=sketches)
+        return with_fits(model, [model._fit_samples(events, sizes)])
 
     def adapt(self, events: Frame) -> Self:
         """Return a model that also has gates for the new samples among `events`.
@@ -94,15 +85,8 @@ class Cleanup(Model):
         a fitted sample is not new. Your own gates hold for new samples too.
         """
         require_columns(distinct(self.by), schema_of(events))
-        require_markers(events, self._identity)
-        if not (new := unseen(events, self.by, self._identity, self._sketches)):
-            return self
-        sizes = {n: size for n, size in sizes_of(events, self.by).items() if n in new}
-        fitted, sketches = self._fit_samples(events, sizes)
-        fitted = {name: fitting.borrow(fitted[name], self._usual) for name in sizes}
-        return replace(
-            self, _fitted={**self._fitted, **fitted}, _sketches={**self._sketches, **sketches}
-        )
+        found = new_fits(self, events)
+        return with_fits(self, [found]) if found[0] else self
 
     def with_gates(self, gates: str | Iterable[str]) -> Self:
         """Return a model with some gates moved, replaced or switched off. The others stay.
@@ -242,18 +226,18 @@ class Cleanup(Model):
         require_columns(distinct(*(setting.sample for setting in settings)), list(names), "sample")
         return settings
 
-    def _fit_samples(
-        self, events: Frame, sizes: Mapping[str, int]
-    ) -> tuple[dict[str, fitting.Steps], dict[str, Sketch]]:
-        channels, fitted, sketches = self._channels, {}, {}
-        gated = distinct(channels.gated, *(s.gate.columns for s in self._settings if s.gate))
-        columns = distinct(self._identity, gated, channels.watched if channels.clocks else ())
-        require_markers(events, columns)
+    @property
+    def _gated(self) -> list[str]:
+        return distinct(self._channels.gated, *(s.gate.columns for s in self._settings if s.gate))
+
+    def _fit_samples(self, events: Frame, sizes: Mapping[str, int]) -> Fits:
+        channels, gated, fitted, sketches = self._channels, self._gated, {}, {}
+        require_markers(events, columns := needed_columns(self))
         found = draws(events, self.by, sizes, columns, fitting.DRAW, self._identity)
         for name, drawn, sketches[name] in found:
             given = fitting.chosen(self._settings, name)
             fitted[name] = fitting.fit_sample(drawn, channels, given, gated)
-        return fitted, sketches
+        return {name: fitted[name] for name in sizes}, sketches
 
     def _codes(self, sample: str, events: Events) -> np.ndarray:
         """Return each event's row in `_FLAGS`."""
@@ -287,7 +271,7 @@ class Cleanup(Model):
                 name: [[pack(steps[step].gate), steps[step].why] for step in REASONS]
                 for name, steps in self._fitted.items()
             },
-            "sketches": np.concatenate(sketches),
+            "sketches": np.concatenate([np.empty(0, np.uint32), *sketches]),
             "sketch_sizes": list(map(len, sketches)),
         }
 
@@ -297,7 +281,7 @@ class Cleanup(Model):
             name: {s: Step(unpack(gate), why) for s, (gate, why) in zip(REASONS, own, strict=True)}
             for name, own in state["samples"].items()
         }
-        sketches = np.split(state["sketches"], np.cumsum(state["sketch_sizes"])[:-1])
+        sketches = np.split(state["sketches"], np.cumsum(state["sketch_sizes"], dtype=int))[:-1]
         return cls(
             state["by"],
             state["columns"],
@@ -307,3 +291,61 @@ class Cleanup(Model):
             fitted,
             dict(zip(fitted, sketches, strict=True)),
         )
+
+
+# The steps of a fit, which a run spreads over its workers.
+
+
+def unfitted(
+    kind: type[_Cleanup],
+    events: Frame,
+    by: str | None,
+    viability: str | Iterable[str] | None,
+    markers: Markers | None,
+    gates: str | Iterable[str],
+    samples: Iterable[str],
+) -> _Cleanup:
+    """Return a model that has its channels and the user's gates, but no sample. Reads no event."""
+    schema = schema_of(events)
+    numeric = pl.Schema({n: dtype for n, dtype in schema.items() if dtype.is_numeric() and n != by})
+    if not numeric:
+        raise ValueError(f"The events have no column of numbers, only {listing(schema)}.")
+    dyes = match_names(distinct(viability), numeric, "`viability`").values()
+    watched = None if markers is None else marker_names(events, markers)
+    model = kind(by, list(numeric), find_channels(numeric, watched, list(dyes)), (), {}, {}, {})
+    return replace(model, _settings=model._parse(gates, samples))
+
+
+def needed_columns(model: Cleanup) -> list[str]:
+    """Return the columns that a new sample must have."""
+    channels = model._channels
+    return distinct(model._identity, model._gated, channels.watched if channels.clocks else ())
+
+
+def with_own_gates(model: Cleanup, *sources: Cleanup) -> Cleanup:
+    """Return `model` with the gates that the user gave to each of `sources`. The last wins."""
+    return replace(model, _settings=[own for source in sources for own in source._settings])
+
+
+def new_fits(model: Cleanup, events: Frame) -> Fits:
+    """Fit the samples among `events` that are new to the model, each by itself."""
+    require_markers(events, model._identity)
+    sizes = sizes_of(events, model.by)
+    if sizes.keys() & model._sketches:
+        new = unseen(events, model.by, model._identity, model._sketches)
+        sizes = {name: size for name, size in sizes.items() if name in new}
+    return model._fit_samples(events, sizes) if sizes else ({}, {})
+
+
+def with_fits(model: _Cleanup, found: Sequence[Fits]) -> _Cleanup:
+    """Add samples to a model. Its first ones set the usual gates, which any sample may borrow."""
+    fitted = {name: steps for some, _ in found for name, steps in some.items()}
+    sketches = {name: sketch for _, some in found for name, sketch in some.items()}
+    usual = model._usual if model._fitted else fitting.usual_gates(fitted)
+    fitted = {name: fitting.borrow(steps, usual) for name, steps in fitted.items()}
+    return replace(
+        model,
+        _usual=usual,
+        _fitted={**model._fitted, **fitted},
+        _sketches={**model._sketches, **sketches},
+    )

@@ -51,13 +51,36 @@ DatasetOption = Annotated[
 ]
 GroupOption = Annotated[str | None, _option("COLUMN", "Compare samples by this column.")]
 LevelsOption = Annotated[
-    str | None, _option("A,B", "The two groups to compare, the baseline first.")
+    str | None, _option("A,B,...", "The groups to compare, the baseline first.")
 ]
 PairOption = Annotated[
     str | None, _option("COLUMN", "Pair the samples by this column, such as the patient.")
 ]
 BlockOption = Annotated[
     str | None, _option("COLUMN", "Compare only within blocks, such as batches.")
+]
+UnitOption = Annotated[
+    str | None, _option("COLUMN", "Count the replicates of each of these once, such as mice.")
+]
+CovariatesOption = Annotated[
+    list[str] | None,
+    Option("--covariates", "--covariate", metavar="A,B,...", help="Adjust for these columns."),
+]
+TrendOption = Annotated[bool, Option("--trend", help="Test a line over the group's numbers.")]
+StepsOption = Annotated[
+    bool, Option("--trend-steps", help="Test a line over the levels, evenly spaced.")
+]
+InteractionOption = Annotated[
+    str | None, _option("COLUMN", "Test whether the effect differs by this column.")
+]
+CrossedOption = Annotated[str | None, _option("A,B,...", "Its levels, the baseline first.")]
+MethodOption = Annotated[str | None, _option("NAME", "linear (the default) or ranks.")]
+NoCleanOption = Annotated[
+    bool, Option("--no-clean", help="Keep clogs, beads, debris, doublets and dead cells.")
+]
+GateOption = Annotated[
+    list[str] | None,
+    _option("STEP:GATE", "Change the clean-up, as in 'debris: FSC-A < 30000' or 'dead: off'."),
 ]
 ColorOption = Annotated[str | None, _option("COLUMN", "Colour embedding.png by this column.")]
 DeviceOption = Annotated[str, _option("auto|cpu|gpu", "Where the map is trained and applied.")]
@@ -98,11 +121,29 @@ def run(
         list[str] | None,
         _option("CONDITION", "Keep only such events, as in 'DNA1 > 100'. May be repeated."),
     ] = None,
+    no_clean: NoCleanOption = False,
+    gate: GateOption = None,
     table: Annotated[str | None, _option("FILE", "A marker table, to name cell types by.")] = None,
+    control: Annotated[
+        list[str] | None,
+        _option("MARKER:CONDITION", "The cells that are negative, as in 'CD69: dose == 0'."),
+    ] = None,
+    cut: Annotated[
+        list[str] | None, _option("MARKER:VALUE", "Pin a cut, as in 'CD4: 2' or 'CD4 in P01: 2'.")
+    ] = None,
+    labels: Annotated[str | None, _option("COLUMN|FILE", "The known types of some cells.")] = None,
+    pooled: Annotated[bool, Option("--pooled", help="Give every sample the same cuts.")] = False,
     group: GroupOption = None,
     levels: LevelsOption = None,
     pair: PairOption = None,
     block: BlockOption = None,
+    unit: UnitOption = None,
+    covariates: CovariatesOption = None,
+    trend: TrendOption = False,
+    trend_steps: StepsOption = False,
+    interaction: InteractionOption = None,
+    interaction_levels: CrossedOption = None,
+    method: MethodOption = None,
     grid: Annotated[str, _option("WxH", "The sides of the map.")] = "24x24",
     clusters: Annotated[int | None, _option("K", "How many clusters. By default, chosen.")] = None,
     layout: Annotated[str, _option("NAME", "grid, stretch, tsne or umap.")] = "grid",
@@ -114,27 +155,11 @@ def run(
     overwrite: OverwriteOption = False,
     quiet: QuietOption = False,
 ) -> None:
-    """Map, cluster, gate and compare the cells of some files."""
-    with _session(threads, scheduler, quiet) as start:
-        start(
-            partial(cytarium.run, files, out, samples=samples, panel=panel, table=table),
-            markers=_list(markers),
-            cofactor=cofactor,
-            **_reading(compensate, dataset),
-            common=common,
-            keep=keep or (),
-            group=group,
-            levels=_list(levels),
-            pair=pair,
-            block=block,
-            grid=_sides(grid),
-            clusters=clusters,
-            layout=layout,
-            color=color,
-            seed=seed,
-            device=device,
-            overwrite=overwrite,
-        )
+    """Clean, map, gate and compare the cells of some files.
+
+    --keep, --gate, --control and --cut may be repeated.
+    """
+    _analyse("run", **locals())
 
 
 @app.command(no_args_is_help=True)
@@ -145,10 +170,19 @@ def apply(
     samples: SamplesOption = None,
     compensate: CompensateOption = None,
     dataset: DatasetOption = None,
+    no_clean: NoCleanOption = False,
+    gate: GateOption = None,
     group: GroupOption = None,
     levels: LevelsOption = None,
     pair: PairOption = None,
     block: BlockOption = None,
+    unit: UnitOption = None,
+    covariates: CovariatesOption = None,
+    trend: TrendOption = False,
+    trend_steps: StepsOption = False,
+    interaction: InteractionOption = None,
+    interaction_levels: CrossedOption = None,
+    method: MethodOption = None,
     color: ColorOption = None,
     device: DeviceOption = "auto",
     threads: ThreadsOption = None,
@@ -156,12 +190,8 @@ def apply(
     overwrite: OverwriteOption = False,
     quiet: QuietOption = False,
 ) -> None:
-    """Replay a run's panel, filters, map and gates on other files."""
-    with _session(threads, scheduler, quiet) as start:
-        design = {"group": group, "levels": _list(levels), "pair": pair, "block": block}
-        reading = _reading(compensate, dataset)
-        call = partial(cytarium.apply, model, files, out, samples=samples, **reading)
-        start(call, **design, color=color, device=device, overwrite=overwrite)
+    """Replay a run's panel, filters, clean-up, map and gates on other files."""
+    _analyse("apply", **locals())
 
 
 @app.command()
@@ -225,15 +255,30 @@ def _session(
         raise typer.Exit(130) from None
 
 
-def _reading(compensate: str | None, dataset: int | None) -> dict[str, Any]:
-    choice = _COMPENSATE.get((compensate or "").casefold(), compensate)
-    return {"compensate": choice, "dataset": dataset}
+def _analyse(
+    verb: str,
+    files: list[str],
+    threads: int | None,
+    scheduler: str | None,
+    quiet: bool,
+    **given: Any,
+) -> None:
+    """Call `run` or `apply`, whose arguments are named as the options are."""
+    with _session(threads, scheduler, quiet) as start:
+        from cytarium.study.command import split_list
 
-
-def _list(text: str | None) -> list[str] | None:
-    from cytarium.study.command import split_list
-
-    return None if text is None else split_list(text)
+        options = {name: value for name, value in given.items() if value is not None}
+        for name in options.keys() & {"markers", "levels", "interaction_levels"}:
+            options[name] = split_list(options[name])
+        options["covariates"] = [n for text in given["covariates"] or () for n in split_list(text)]
+        options["clean"] = not options.pop("no_clean")
+        if options.pop("trend_steps"):
+            options["trend"] = "steps"
+        if how := options.get("compensate"):
+            options["compensate"] = _COMPENSATE.get(how.casefold(), how)
+        if "grid" in options:
+            options["grid"] = _sides(options["grid"])
+        start(getattr(cytarium, verb), paths=files, **options)
 
 
 def _sides(grid: str) -> list[int]:

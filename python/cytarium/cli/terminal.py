@@ -11,8 +11,15 @@ _SPELLINGS = {
     r"`compensate=False`": "--compensate never",
     r"`compensate=True`": "--compensate always",
     r'`compensate="([^"]+)"`': r"--compensate \1",
+    r"`clean=False`": "--no-clean",
+    r"`interaction_levels`": "--interaction-levels",
+    r"`trend='steps'`": "--trend-steps",
+    r"`(unit|block)='([^']+)'`": r"--\1 \2",
+    r"`cuts`": "--cut",
+    r"`controls`": "--control",
     r"`(samples|panel|markers|cofactor|compensate|common|keep|grid|clusters|layout|seed|group"
-    r"|levels|pair|block|color|device|overwrite|out|dataset)(?:=True)?`": r"--\1",
+    r"|levels|pair|block|color|device|overwrite|out|dataset|unit|covariates|trend|interaction"
+    r"|method|gate|table|control|cut|labels|pooled)(?:=True)?`": r"--\1",
 }
 
 

@@ -108,7 +108,9 @@ class Document:
     """The elements of one Gating-ML file, which suits each of `files`."""
 
     def __init__(self, files: Sequence[CohortFile], transforms: Mapping[str, Transform]) -> None:
-        self._files, self._transforms = files, transforms
+        self._files = files
+        self.transforms = transforms
+        """What leads to the units of the gates that are added next."""
         self._root = ET.Element("gating:Gating-ML", _NAMESPACES)
         self._ids = {"root", _MATRIX, "FCS", "uncompensated"}
         self._transform_ids: dict[Transform, str] = {}
@@ -237,14 +239,14 @@ class Document:
         return self._transform_ids[transform]
 
     def _dimension(self, side: Side) -> ET.Element:
-        dimension, transform = self._axis(side.marker), self._transforms.get(side.marker)
+        dimension, transform = self._axis(side.marker), self.transforms.get(side.marker)
         rounded = transform or self._files[0].schema[side.marker] == pl.Float32
         position = _exact_position(side.position, transform) if rounded else side.position
         dimension.set("gating:min" if side.high else "gating:max", str(position))
         return dimension
 
     def _axis(self, marker: str) -> ET.Element:
-        channel, transform = self._channel(marker), self._transforms.get(marker)
+        channel, transform = self._channel(marker), self.transforms.get(marker)
         matrices = (file.source.spillover for file in self._files)
         mixed = any(matrix and channel in matrix.channels for matrix in matrices)
         attributes = {

@@ -1,6 +1,7 @@
 """From labelled cells to tested differences between groups of samples."""
 
 from cytarium.stats.comparison import check_design, compare, compare_markers
+from cytarium.stats.cuts import compare_cuts
 from cytarium.stats.design import Design, DesignWarning
 from cytarium.stats.expression import medians
 from cytarium.stats.shares import abundance
@@ -11,6 +12,7 @@ __all__ = [
     "abundance",
     "check_design",
     "compare",
+    "compare_cuts",
     "compare_markers",
     "medians",
 ]

@@ -9,7 +9,8 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-_PATH_OPTIONS = ("samples", "panel", "table", "compensate", "out")
+_PATH_OPTIONS = ("samples", "panel", "table", "labels", "compensate", "out")
+_REPEATED = ("keep", "gate", "control", "cut")
 
 
 class Command(NamedTuple):
@@ -42,17 +43,21 @@ def command_line(verb: str, operands: Iterable[Any], options: Mapping[str, Any])
     """Spell the arguments of `run` or `apply` for a shell. An object in memory is a placeholder."""
     words = ["cytarium", verb, *map(_text, operands)]
     for name, value in options.items():
-        flag = f"--{name}"
+        flag = f"--{name.replace('_', '-')}"
         if name == "compensate" and isinstance(value, bool):
             words += [flag, "always" if value else "never"]
-        elif name == "keep":
+        elif name == "clean":
+            words += ["--no-clean"] * (not value)
+        elif name == "trend" and value == "steps":
+            words.append("--trend-steps")
+        elif name in _REPEATED:
             words += [word for text in value for word in (flag, text)]
         elif name == "grid":
             words += [flag, "x".join(map(str, value))]
         elif value is True:
             words.append(flag)
         elif isinstance(value, list | tuple):
-            words += [flag, join_list(value)]
+            words += [flag, join_list(value)] * bool(value)
         elif value is not None and value is not False:
             words += [flag, _text(value)]
     return " ".join(map(_quote_for_windows if sys.platform == "win32" else shlex.quote, words))

@@ -20,15 +20,18 @@ from cytarium._base.files import PathLike
 from cytarium._base.names import unused
 
 CELLS, MODEL, PANEL, RECORD = "cells.parquet", "model.npz", "panel.csv", "run.json"
+ARTIFACTS = "artifacts.parquet"
 PICTURE, REPORT, GATING_ML = "embedding.png", "report.html", "gates.xml"
 TABLES = (
-    *("sample_quality", "removed", "clusters", "cell_types"),
+    *("findings", "sample_quality", "removed", "clusters", "cell_types"),
+    *("cleanup", "cleanup_gates", "cleanup_tests"),
+    *("unclear_cuts", "cut_tests", "pooled_changes"),
     *("cluster_abundance", "cluster_medians", "cluster_tests", "cluster_marker_tests"),
     *("cell_type_abundance", "cell_type_medians", "cell_type_tests", "cell_type_marker_tests"),
     *("cuts", "sample_cuts", "outlying_samples", "table_advice", "export_agreement"),
 )
 _OUTPUTS = (
-    *(CELLS, MODEL, "som.npz", "gates.npz", PANEL, PICTURE, REPORT, GATING_ML),
+    *(CELLS, ARTIFACTS, MODEL, "som.npz", "gates.npz", PANEL, PICTURE, REPORT, GATING_ML),
     *(f"{name}.csv" for name in TABLES),
 )
 _WORK = ".cytarium-unfinished"

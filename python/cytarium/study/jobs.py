@@ -13,10 +13,29 @@ from typing import Any, TypeVar
 from cytarium._base.processes import process_pool
 from cytarium._base.progress import progress
 from cytarium._base.runtime import forked, optional
+from cytarium.io import Cohort
 
 T = TypeVar("T")
 
 _CONNECT_SECONDS = 10
+# A job holds this many values (128 MB) in memory. It streams any more, reading them again.
+_HELD_VALUES = 1 << 25
+
+
+def fits_in_memory(rows: int, columns: int) -> bool:
+    """Whether a job may hold so many values at once."""
+    return rows * columns <= _HELD_VALUES
+
+
+def linked_files(cohort: Cohort) -> list[list[int]]:
+    """Return the places of each set of files that share no sample with any others."""
+    groups: dict[int, list[int]] = {}
+    holder: dict[str, int] = {}
+    for place, file in enumerate(cohort.files):
+        earlier = {holder[name] for name in file.samples if name in holder}
+        groups[place] = sorted([place, *(other for i in earlier for other in groups.pop(i))])
+        holder |= {name: place for i in groups[place] for name in cohort.files[i].samples}
+    return list(groups.values())
 
 
 def spread(

@@ -3,13 +3,14 @@
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import polars as pl
 
 from cytarium._base.checks import listing
+from cytarium._base.groups import distinct
 from cytarium.io import Cohort, Panel
 from cytarium.io.panel.scales import ESTIMATED
 from cytarium.transforms import Arcsinh
@@ -114,6 +115,27 @@ def describe_removed(removed: pl.DataFrame) -> Iterator[str]:
     if removed["keep"].n_unique() == 1 and 1 < len(removed) <= _SAMPLES_SHOWN:
         for sample, events, gone in removed["sample", "events", "removed"].rows():
             yield f"  {sample}: {gone:,} of {events:,}"
+
+
+def warnings_in(tables: Mapping[str, pl.DataFrame]) -> Iterator[str]:
+    """Yield a note for each table of results that calls for a look."""
+
+    def marked(table: str, flag: str, column: str) -> list[str]:
+        return distinct(tables[table].filter(flag)[column]) if table in tables else []
+
+    if samples := marked("sample_quality", "flagged", "sample"):
+        yield (
+            f"Many cells of {all_of(samples)} are unlike those that the map was fitted on, so "
+            "their labels are doubtful. See sample_quality.csv"
+        )
+    if reasons := marked("cleanup_tests", "differs", "artifact"):
+        yield f"The groups differ in their clean-up: {all_of(reasons)}. See cleanup_tests.csv"
+    if markers := marked("cut_tests", "follows_group", "marker"):
+        changes = plural(len(tables["pooled_changes"]), "result")
+        yield (
+            f"The samples' cuts on {all_of(markers)} follow the group. One set of cuts for all "
+            f"would change {changes}. See cut_tests.csv and pooled_changes.csv"
+        )
 
 
 def all_of(names: Collection[object]) -> str:

@@ -1,23 +1,26 @@
 """The `Study` model: everything between a file and its labelled cells."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 import polars as pl
 
-from cytarium._base.cells import Frame
 from cytarium._base.files import PathLike
 from cytarium._base.model import Model, State, load
-from cytarium._base.sampling import count_cells
 from cytarium._base.spreadsheets import TableLike
+from cytarium.cleanup import Cleanup
 from cytarium.io import Cohort, Panel
 from cytarium.io.errors import warn
 from cytarium.io.paths import Paths
 from cytarium.io.read import Compensate
 from cytarium.mondrian.model import Mondrian
 from cytarium.som.model import Som
+from cytarium.study import cleaning
+from cytarium.study.draws import Drawn
+from cytarium.study.export import write_gates
 from cytarium.study.folder import MODEL, signature
 from cytarium.study.preprocessing import Preprocessing, open_files
 
@@ -45,7 +48,7 @@ def origins_of(cohort: Cohort) -> dict[str, str]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Study(Model):
-    """A panel, filters, a clustered map and perhaps gates. `cytarium.run` fits and saves one.
+    """All that `cytarium.run` fits: a panel, filters, a clean-up, a clustered map and gates.
 
     `dataclasses.replace(study, som=...)` gives one with other clusters, names or layout.
     """
@@ -58,14 +61,23 @@ class Study(Model):
     """The conditions that an event must meet, on compensated values before their transform."""
     origins: Mapping[str, str] = field(default_factory=dict)
     """The signature of each sample's files, which tells a known sample from a namesake."""
+    cleanup: Cleanup | None = None
+    """Each sample's gates for artifacts, on compensated values before their transform."""
 
     def __post_init__(self) -> None:
         if self.som.clusters is None:
             raise ValueError("A study needs a map with clusters. Give it `som.metacluster(k)`.")
+        if self.cleanup and self.cleanup.by != "sample":
+            raise ValueError("A study's clean-up must be fitted by the column 'sample'.")
         object.__setattr__(self, "keep", (self.keep,) if isinstance(self.keep, str) else self.keep)
 
     def __repr__(self) -> str:
         return f"Study({self.som!r}, {self.gates or 'no gates'}, {len(self.keep)} conditions)"
+
+    @property
+    def compared(self) -> list[str]:
+        """The markers whose medians are tested: the functional ones or, with none, all."""
+        return self.panel.functional or self.panel.lineage
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
@@ -89,12 +101,30 @@ class Study(Model):
         dataset: int | None = None,
         device: str = "auto",
     ) -> pl.LazyFrame:
-        """Return the cells of other files, filtered, transformed, embedded and gated, lazily."""
+        """Return the cells of other files, cleaned, transformed, embedded and gated, lazily.
+
+        New samples are read once now, to adapt the clean-up and the gates to them.
+        """
         options: dict[str, Any] = {"compensate": compensate, "dataset": dataset}
         cohort, _ = open_files(paths, samples, self.panel, self.keep, **options)
         warn(cohort.notes)
-        cells = self.preprocessing(cohort).cells(cohort.scan())
-        return self.adapted(cohort, cells).label(cells, device=device)
+        study = self.adapted(cohort)
+        return study.label(study.preprocessing(cohort).cells(cohort.scan()), device=device)
+
+    def to_gatingml(
+        self,
+        path: PathLike,
+        files: Paths,
+        *,
+        sample: str | None = None,
+        compensate: Compensate | None = None,
+    ) -> dict[str | None, str]:
+        """Write the clean-up and the tree as Gating-ML: one sample's own, or the cohort's.
+
+        `files` are the originals, which name the channels. Returns the id of each type's gate.
+        """
+        cohort, _ = open_files(files, None, self.panel, (), compensate=compensate)
+        return write_gates(path, cohort, self.panel, self.cleanup, self.gates, sample)
 
     def label(self, cells: pl.LazyFrame, *, device: str = "auto") -> pl.LazyFrame:
         """Add the map's and the gates' columns to transformed cells of samples with cuts."""
@@ -107,24 +137,29 @@ class Study(Model):
     def preprocessing(self, cohort: Cohort) -> Preprocessing:
         """Return the filters and transforms, bound to the columns of `cohort`."""
         owned = result_columns(gated=self.gates is not None)
-        return Preprocessing.of(cohort, self.panel, self.keep, owned)
+        return replace(Preprocessing.of(cohort, self.panel, self.keep, owned), cleanup=self.cleanup)
 
-    def new_samples(self, cohort: Cohort) -> list[str]:
+    def adapted(self, cohort: Cohort, executor: Executor | None = None) -> Self:
+        """Return a study whose clean-up and gates cover the cohort's new samples too."""
+        study = self
+        if self.cleanup:
+            cleanup = cleaning.suited(self.cleanup, cohort, self.panel)
+            study = replace(self, cleanup=cleaning.fitted(cleanup, cohort, executor))
+        if not self.gates or not (new := self._new_samples(cohort)):
+            return study
+        drawn = Drawn.of(cohort, study.preprocessing(cohort), self.gates.markers, 0, executor)
+        if (theirs := drawn.cells.filter(pl.col("sample").is_in(new))).is_empty():
+            return study
+        gates = self.gates.adapt(theirs, again=True)
+        return replace(study, gates=gates, origins={**self.origins, **origins_of(cohort)})
+
+    def _new_samples(self, cohort: Cohort) -> list[str]:
         """Return the samples that need cuts of their own: new ones, and namesakes of old ones."""
         if not self.gates or self.gates.by != "sample":
             return []
         known = set(self.gates.samples)
         origins = origins_of(cohort).items()
         return [n for n, mark in origins if n not in known or self.origins.get(n, mark) != mark]
-
-    def adapted(self, cohort: Cohort, cells: Frame) -> Self:
-        """Return a study with cuts for the `new_samples` among `cells`, which are the cohort's."""
-        if not self.gates or not (new_samples := self.new_samples(cohort)):
-            return self
-        if not count_cells(theirs := cells.filter(pl.col("sample").is_in(new_samples))):
-            return self
-        gates = self.gates.adapt(theirs, again=True)
-        return replace(self, gates=gates, origins={**self.origins, **origins_of(cohort)})
 
     def _state(self) -> State:
         return {
@@ -133,9 +168,14 @@ class Study(Model):
             "gates": self.gates,
             "keep": list(self.keep),
             "origins": dict(self.origins),
+            "cleanup": self.cleanup,
         }
+
+    @classmethod
+    def _from_format_1(cls, state: State) -> State:
+        return state | {"cleanup": None}
 
     @classmethod
     def _from_state(cls, state: State) -> Self:
         panel, keep = Panel.from_state(state["panel"]), tuple(state["keep"])
-        return cls(panel, state["som"], state["gates"], keep, state["origins"])
+        return cls(panel, state["som"], state["gates"], keep, state["origins"], state["cleanup"])

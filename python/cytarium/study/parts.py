@@ -2,22 +2,25 @@
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
+from cytarium._base.cells import Frame
 from cytarium._base.runtime import release_memory
+from cytarium.cleanup.model import ARTIFACT
 from cytarium.io import Cohort, CohortFile
 from cytarium.quality import count_uncovered
 from cytarium.stats import medians
-from cytarium.study.folder import digest
+from cytarium.study.doubts import Checks, type_medians
+from cytarium.study.folder import ARTIFACTS, CELLS, digest
+from cytarium.study.jobs import fits_in_memory, linked_files
 from cytarium.study.model import Study
 from cytarium.study.preprocessing import Preprocessing, naming_files
 
-# A part with no more values than this (128 MB) is summarised in memory, not read back.
-_HELD_VALUES = 1 << 25
 _LARGE_EVENTS = 200_000
 # Streams buffer whole row groups, so each holds about this many values (8 MB).
 _ROW_GROUP_VALUES = 1 << 21
@@ -44,8 +47,8 @@ class Part:
     def events(self) -> int:
         return sum(file.events for file in self.files)
 
-    def make(self, study: Study, preprocessing: Preprocessing, device: str) -> None:
-        """Write the labelled cells and their samples' tables."""
+    def make(self, study: Study, preprocessing: Preprocessing, checks: Checks, device: str) -> None:
+        """Write the labelled cells, the artifacts and their samples' tables."""
         if not self.path.parent.is_dir():
             raise OSError(
                 f"A worker cannot see {self.path.parent}. Put the files and the results on a file "
@@ -55,12 +58,17 @@ class Part:
         draft.mkdir()
         try:
             with naming_files(self.files):
-                cells = self._label(study, preprocessing, device, draft)
-                tables = _summarise(cells, study, preprocessing.markers)
+                held = fits_in_memory(self.events, len(self.files[0].schema))
+                events = [f.scan().collect().lazy() if held else f.scan() for f in self.files]
+                labelled = [study.label(preprocessing.cells(e), device=device) for e in events]
+                cells = _saved(labelled, draft, CELLS, held)
+                tables = _summarise(cells, study, checks)
                 if preprocessing.conditions:
-                    tables["removed"] = preprocessing.removed(
-                        pl.concat(f.scan() for f in self.files)
-                    )
+                    tables["removed"] = preprocessing.removed(pl.concat(events))
+                if preprocessing.cleanup:
+                    found = _saved(map(preprocessing.artifacts, events), draft, ARTIFACTS, held)
+                    counted = found.lazy().group_by("sample", ARTIFACT).len("count")
+                    tables["artifacts"] = counted.collect(engine="streaming")
             for name, table in tables.items():
                 table.write_ipc(draft / f"{name}.arrow")
             # A cluster may give one job to two workers, if it takes the first for dead.
@@ -71,45 +79,35 @@ class Part:
             if self.events > _LARGE_EVENTS:
                 release_memory()
 
-    def _label(
-        self, study: Study, preprocessing: Preprocessing, device: str, draft: Path
-    ) -> pl.DataFrame | pl.LazyFrame:
-        paths = [draft / f"{index}.parquet" for index in range(len(self.files))]
-        labelled = [
-            study.label(preprocessing.cells(file.scan()), device=device) for file in self.files
-        ]
-        held = self.events * len(self.files[0].schema) <= _HELD_VALUES
-        frames = [cells.collect() if held else cells for cells in labelled]
-        for cells, path in zip(frames, paths, strict=True):
-            _sink(cells.lazy(), path)
-        return pl.concat(frames) if held else scan(paths)  # type: ignore[type-var]
+
+def _saved(frames: Iterable[pl.LazyFrame], folder: Path, name: str, held: bool) -> Frame:
+    """Write a frame for each file, and return them all: from memory, if they are `held`."""
+    found: dict[Path, Any] = {}
+    for index, frame in enumerate(frames):
+        found[path := folder / f"{index}-{name}"] = frame.collect() if held else frame
+        _sink(found[path].lazy(), path)
+    return pl.concat(list(found.values())) if held else scan(list(found))
 
 
-def _summarise(
-    cells: pl.DataFrame | pl.LazyFrame, study: Study, markers: Sequence[str]
-) -> dict[str, pl.DataFrame]:
-    populations = ["cluster", "cell_type"] if study.gates else ["cluster"]
-    counts = count_uncovered(cells, "sample", *populations)
+def _summarise(cells: Frame, study: Study, checks: Checks) -> dict[str, pl.DataFrame]:
+    gates, markers = study.gates, [*study.panel.lineage, *study.panel.functional]
+    counts = count_uncovered(cells, "sample", "cluster", *["cell_type"] * bool(gates))
     if counts.is_empty():
         return {}
     tables = {"counts": counts}
     tables["sample"] = medians(cells, markers, by="sample")
-    tables |= {name: medians(cells, markers, by=["sample", name]) for name in populations}
-    if study.gates:
-        tables["proportions"] = study.gates.proportions(cells)
+    tables["cluster"] = medians(cells, markers, by=["sample", "cluster"])
+    if gates:
+        tables["cell_type"] = type_medians(cells, markers, ["sample"], gates)
+        tables["proportions"] = gates.proportions(cells)
+        tables |= checks.summarise(cells, gates)
     return tables
 
 
 def plan(cohort: Cohort, folder: Path, key: str) -> list[Part]:
     """Split the files into parts, named by their files and by the `key` of the model."""
-    groups: dict[int, list[int]] = {}
-    holder: dict[str, int] = {}
-    for place, file in enumerate(cohort.files):
-        earlier = {holder[name] for name in file.samples if name in holder}
-        groups[place] = sorted([place, *(other for i in earlier for other in groups.pop(i))])
-        holder |= {name: place for i in groups[place] for name in cohort.files[i].samples}
     parts = []
-    for places in groups.values():
+    for places in linked_files(cohort):
         files = tuple(cohort.files[place] for place in places)
         parts.append(Part(files, tuple(places), folder / digest(key, *map(stamp, files))))
     return parts
@@ -122,8 +120,10 @@ def gather(parts: Sequence[Part], name: str) -> pl.DataFrame:
 
 
 def merge(parts: Sequence[Part], path: Path) -> None:
-    """Write the cells of all parts to one file, in the order of the input."""
-    found = {at: part.path / f"{i}.parquet" for part in parts for i, at in enumerate(part.places)}
+    """Write the cells or the artifacts of all parts to one file, in the order of the input."""
+    found = {
+        at: part.path / f"{i}-{path.name}" for part in parts for i, at in enumerate(part.places)
+    }
     if len(found) == 1:
         shutil.copyfile(found[0], path)
     else:

@@ -1,4 +1,4 @@
-"""From a file's events to the cells that models see: filtered, then transformed."""
+"""From a file's events to the cells that models see: filtered, cleaned, then transformed."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,11 +11,15 @@ import polars as pl
 
 from cytarium._base.names import fold, unused
 from cytarium._base.spreadsheets import TableLike
+from cytarium.cleanup.model import ARTIFACT, Cleanup
 from cytarium.io import Cohort, CohortFile, Panel, condition, open_cohort
 from cytarium.io.fcs.events import AT_LIMIT
 from cytarium.io.paths import Paths
 from cytarium.io.read import PanelLike
 from cytarium.study.folder import among, is_result
+
+FILE_ROW = "file_row"
+"""The column that numbers a file's events, from 0."""
 
 
 def open_files(
@@ -23,7 +27,7 @@ def open_files(
     samples: TableLike | None,
     panel: PanelLike | None,
     keep: Sequence[str],
-    table: TableLike | None = None,
+    tables: Sequence[TableLike | None] = (),
     **options: Any,
 ) -> tuple[Cohort, Panel]:
     """Open a cohort, with its events at the detectors' limits flagged if a condition asks."""
@@ -32,8 +36,8 @@ def open_files(
     flag = any(fold(AT_LIMIT) in fold(text) for text in keep)
 
     def skip(file: Path) -> bool:
-        """A folder may also hold the marker table and a run's results."""
-        return is_result(file) or among(file, [table])
+        """A folder may also hold the run's other `tables`, and its results."""
+        return is_result(file) or among(file, tables)
 
     return open_cohort(paths, samples=samples, panel=panel, flag_limits=flag, skip=skip, **options)
 
@@ -54,7 +58,7 @@ def naming_files(files: Sequence[CohortFile]) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """A panel and conditions, bound to one cohort's columns."""
+    """A panel, conditions and a clean-up, bound to one cohort's columns."""
 
     panel: Panel
     conditions: Mapping[str, pl.Expr]
@@ -62,6 +66,7 @@ class Preprocessing:
     """The columns that the results may have."""
     renamed: Mapping[str, str]
     """The new names of input columns that results would otherwise replace."""
+    cleanup: Cleanup | None = None
 
     @classmethod
     def of(cls, cohort: Cohort, panel: Panel, keep: Sequence[str], owned: Collection[str]) -> Self:
@@ -76,9 +81,25 @@ class Preprocessing:
         return [*self.panel.lineage, *self.panel.functional]
 
     def cells(self, events: pl.LazyFrame) -> pl.LazyFrame:
-        """Return the events that meet every condition, transformed."""
-        kept = events.filter(*self.conditions.values()) if self.conditions else events
+        """Return the events that meet every condition and are no artifact, transformed."""
+        kept = self._kept(events)
+        if self.cleanup:
+            kept = kept.filter(self.cleanup.expr().is_null())
         return self.panel.apply(kept).rename(dict(self.renamed))
+
+    def artifacts(self, events: pl.LazyFrame) -> pl.LazyFrame:
+        """Return what the clean-up removes from one file, transformed, with the reason and row."""
+        assert self.cleanup is not None
+        own = {name: unused(name, events.collect_schema()) for name in (FILE_ROW, ARTIFACT)}
+        kept = self._kept(events.with_row_index(own[FILE_ROW]))
+        flagged = kept.with_columns(self.cleanup.expr().alias(own[ARTIFACT]))
+        found = self.panel.apply(flagged.drop_nulls(own[ARTIFACT]))
+        taken = {*found.collect_schema(), *self.renamed.values()}
+        aside = {name: unused(f"input_{name}", taken) for name in own if own[name] != name}
+        return found.rename({**self.renamed, **aside, **{new: name for name, new in own.items()}})
+
+    def _kept(self, events: pl.LazyFrame) -> pl.LazyFrame:
+        return events.filter(*self.conditions.values()) if self.conditions else events
 
     def removed(self, events: pl.LazyFrame) -> pl.DataFrame:
         """Count, for each sample, the events that each condition removes of those still left."""

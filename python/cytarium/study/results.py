@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from cytarium.study.folder import CELLS, PICTURE, REPORT
+from cytarium.study.folder import ARTIFACTS, CELLS, PICTURE, REPORT
 from cytarium.study.model import Study
 from cytarium.study.parts import scan
 
@@ -24,6 +24,11 @@ class Results:
     def cells(self) -> pl.LazyFrame:
         """Every cell that was kept, with its transformed markers and its results."""
         return scan([self.folder / CELLS])
+
+    @property
+    def artifacts(self) -> pl.LazyFrame | None:
+        """The events that the clean-up removed, with `artifact` and `file_row`, if it ran."""
+        return scan([self.folder / ARTIFACTS]) if self.study.cleanup else None
 
     @property
     def picture(self) -> Path:

@@ -1,9 +1,10 @@
 """The choices of a run, checked before any slow work."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import polars as pl
@@ -11,11 +12,10 @@ import polars as pl
 from cytarium._base.checks import listing, one_of, valid_seed, whole
 from cytarium._base.names import candidates
 from cytarium._base.runtime import optional
-from cytarium._base.spreadsheets import TableLike
 from cytarium.io import Cohort
-from cytarium.mondrian.table import read_marker_table
 from cytarium.som.grid import valid_grid
-from cytarium.stats import Design, abundance, check_design
+from cytarium.stats import Design, abundance
+from cytarium.study.gating import Gating
 from cytarium.study.log import all_of
 from cytarium.study.preprocessing import Preprocessing
 
@@ -24,7 +24,8 @@ LAYOUTS = ("grid", "stretch", "tsne", "umap")
 TABLE_COLUMNS = (
     *("cluster", "cluster_name", "cell_type", "count", "percent", "lower", "upper"),
     *("events", "uncovered", "percent_uncovered", "flagged", "percent_unassigned"),
-    *("phenotype", "agreement", "runner_up", "runner_up_share"),
+    *("phenotype", "agreement", "runner_up", "runner_up_share", "parent", "percent_of_parent"),
+    *("artifact", "kept"),
 )
 
 
@@ -36,8 +37,7 @@ class FitSettings:
     clusters: int | None
     layout: str
     seed: int
-    table: pl.DataFrame | None
-    """The marker table, under the panel's names."""
+    gating: Gating | None
 
     @classmethod
     def checked(
@@ -46,8 +46,7 @@ class FitSettings:
         clusters: int | None,
         layout: str,
         seed: int,
-        table: TableLike | None,
-        cohort: Cohort,
+        gating: Gating | None,
         preprocessing: Preprocessing,
     ) -> Self:
         sides = valid_grid(grid)
@@ -69,30 +68,26 @@ class FitSettings:
                 f"The results have columns named {listing(taken)}, so no marker can be. Give a "
                 "panel that renames or leaves out those channels."
             )
-        signs = None if table is None else _marker_table(table, cohort, preprocessing)
-        return cls(sides, clusters, layout, valid_seed(seed), signs)
+        return cls(sides, clusters, layout, valid_seed(seed), gating)
 
     def state(self) -> dict[str, Any]:
         """Return every choice as plain values."""
-        return {**vars(self), "table": self.table is not None and self.table.write_csv()}
-
-    @property
-    def gated(self) -> list[str]:
-        """The markers of the table."""
-        return [] if self.table is None else self.table.columns[1:]
+        return {**vars(self), "gating": self.gating and self.gating.state()}
 
 
-def _marker_table(table: TableLike, cohort: Cohort, preprocessing: Preprocessing) -> pl.DataFrame:
-    read = read_marker_table(table, [n for n, kind in cohort.schema.items() if kind.is_numeric()])
-    listed = {entry.marker for entry in preprocessing.panel.entries}
-    ready = {*preprocessing.markers, *preprocessing.panel.transforms}
-    if raw := [name for name in read.markers if name not in ready]:
-        problem = "gives class none and no transform" if listed >= {*raw} else "does not list"
+def describing_column(role: str, name: str, cohort: Cohort, preprocessing: Preprocessing) -> str:
+    """Return the column that `name` means, among those that may describe the samples."""
+    known = [name for name in cohort.schema if name not in preprocessing.markers]
+    if not isinstance(name, str) or len(found := candidates(name, known)) != 1:
+        described = [n for n in known if n != "sample" and not cohort.schema[n].is_float()]
         raise ValueError(
-            f"The marker table has signs for {listing(raw)}, which the panel {problem}. Make them "
-            "lineage or functional markers in a `panel`, or take them out of the table."
+            f"`{role}` is {name!r}, but the samples have no such column. "
+            + (f"Choose from {listing(described)}." if described else "")
+            + "Give a sample sheet that has it, as `samples`." * (not described)
         )
-    return read.frame()
+    if found[0] in (*TABLE_COLUMNS, *preprocessing.renamed):
+        raise ValueError(f"The results have their own column {name!r}. Rename yours.")
+    return found[0]
 
 
 @dataclass(frozen=True)
@@ -101,45 +96,21 @@ class Comparison(Design):
 
     @classmethod
     def named(
-        cls,
-        cohort: Cohort,
-        preprocessing: Preprocessing,
-        group: str | None,
-        levels: Sequence[Any] | None,
-        pair: str | None,
-        block: str | None,
+        cls, cohort: Cohort, preprocessing: Preprocessing, design: Mapping[str, Any]
     ) -> Self | None:
         """Find the columns among the cohort's. There is no comparison without a `group`."""
-        given = {"group": group, "levels": levels, "pair": pair, "block": block}
-        if group is None:
-            if alone := [name for name, value in given.items() if value is not None]:
-                raise ValueError(f"`{alone[0]}` needs `group`: the column to compare samples by.")
-            return None
-        known = [name for name in cohort.schema if name not in preprocessing.markers]
-
-        def column(role: str, name: str) -> str:
-            if len(found := candidates(name, known)) != 1:
-                described = [n for n in known if n != "sample" and not cohort.schema[n].is_float()]
+        given = {name: value for name, value in design.items() if value not in (None, False, [])}
+        if "group" not in given:
+            if given:
                 raise ValueError(
-                    f"`{role}` is {name!r}, but the samples have no such column. "
-                    + (f"Choose from {listing(described)}." if described else "")
-                    + "Give a sample sheet that has it, as `samples`." * (not described)
+                    f"`{next(iter(given))}` needs `group`: the column to compare samples by."
                 )
-            if found[0] in (*TABLE_COLUMNS, *preprocessing.renamed):
-                raise ValueError(f"The results have their own column {name!r}. Rename yours.")
-            return found[0]
-
-        pair, block = (
-            None if n is None else column(r, n) for r, n in (("pair", pair), ("block", block))
-        )
-        return cls(column("group", group), levels, pair, block)
-
-    def checked(self, samples: pl.DataFrame) -> Self:
-        """Raise and warn as `compare` would for `samples`; return this with the levels as text."""
-        design = check_design(self, samples)
-        if len(design.levels or ()) > 2:
-            raise ValueError(f"`levels` must name two values of {self.group!r} in a run.")
-        return design
+            return None
+        column = partial(describing_column, cohort=cohort, preprocessing=preprocessing)
+        roles = ("group", "pair", "block", "unit", "interaction")
+        found = {role: column(role, given[role]) for role in roles if role in given}
+        covariates = tuple(column("covariates", name) for name in given.get("covariates", ()))
+        return cls(**given | found | {"covariates": covariates})
 
 
 def left_out(cohort: Cohort, samples: pl.DataFrame) -> Iterator[str]:
@@ -150,16 +121,14 @@ def left_out(cohort: Cohort, samples: pl.DataFrame) -> Iterator[str]:
 
 
 def describe_samples(
-    cohort: Cohort, preprocessing: Preprocessing, comparison: Comparison | None
+    cohort: Cohort, preprocessing: Preprocessing, columns: Sequence[str]
 ) -> pl.DataFrame:
-    """Return a row for each sample: the sheet's columns, and any of the design's that files hold.
+    """Return a row for each sample: the sheet's columns, and any of `columns` that files hold.
 
     Samples that a condition on these columns excludes, such as "batch != A", are left out.
     """
     samples = cohort.samples
-    if inside := [
-        name for name in (comparison.columns if comparison else []) if name not in samples
-    ]:
+    if inside := [name for name in columns if name not in samples]:
         cells = cohort.scan().select("sample", pl.selectors.by_name(inside), cluster=0)
         found = abundance(cells, "cluster", keep=inside).drop("cluster", "count", "percent")
         samples = samples.join(found, "sample", maintain_order="left")

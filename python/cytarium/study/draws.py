@@ -1,0 +1,134 @@
+"""Drawing cells from every file, for the fits."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Self
+
+import polars as pl
+from polars.selectors import by_name
+
+from cytarium._base import sampling
+from cytarium._base.checks import listing
+from cytarium._base.groups import distinct
+from cytarium._base.names import unused
+from cytarium.io import Cohort, CohortFile
+from cytarium.study.jobs import fits_in_memory, spread
+from cytarium.study.preprocessing import FILE_ROW, Preprocessing, naming_files
+
+# The cells drawn for fitting: this many, in at most this many values (128 MB), and at least so
+# many from each sample.
+_CELLS, _VALUES, _CELLS_PER_SAMPLE = 1_000_000, 32_000_000, 500
+# A kind of cell that a fit needs is drawn again if the draw has fewer than this many.
+_NEEDED_CELLS = 2000
+
+
+@dataclass(frozen=True)
+class Carried:
+    """The columns of a draw beside its markers and `sample`."""
+
+    columns: Mapping[str, pl.Expr] = field(default_factory=dict)
+    """Each is worked out from the events, before their transform."""
+    needed: Sequence[pl.Expr] = ()
+    """Conditions on those columns, whose cells the draw must hold however rare they are."""
+    rows: pl.DataFrame | None = None
+    """`file`, `file_row` and a last column, which these events carry."""
+
+    def __or__(self, other: "Carried") -> "Carried":
+        rows = other.rows if self.rows is None else self.rows
+        return Carried({**self.columns, **other.columns}, [*self.needed, *other.needed], rows)
+
+    @property
+    def names(self) -> list[str]:
+        return distinct("sample", self.columns, [] if self.rows is None else self.rows.columns[2:])
+
+    def of_file(self, file: CohortFile) -> Self:
+        return self if self.rows is None else replace(self, rows=self.rows.filter(file=file.name))
+
+    def added(self, events: pl.LazyFrame) -> pl.LazyFrame:
+        """Add the columns to the events of one file."""
+        events = events.with_columns(value.alias(name) for name, value in self.columns.items())
+        if self.rows is None:
+            return events
+        row, values = unused(FILE_ROW, events.collect_schema()), self.rows.to_series(2)
+        given = pl.col(row).replace_strict(
+            self.rows[FILE_ROW], values, default=None, return_dtype=values.dtype
+        )
+        return events.with_row_index(row).with_columns(given.alias(values.name)).drop(row)
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """All the cells of a small cohort, and otherwise the same number from each sample."""
+
+    cells: pl.DataFrame
+    total: int
+    """The number of cells that there are to draw from."""
+
+    @classmethod
+    def of(
+        cls,
+        cohort: Cohort,
+        preprocessing: Preprocessing,
+        markers: Sequence[str],
+        seed: int,
+        executor: Executor | None,
+        carried: Carried | None = None,
+    ) -> Self:
+        """Read every file. A value that is not finite stops the run here."""
+        budget = min(_CELLS, _VALUES // len(markers))
+        each = max(budget // len(cohort.samples), _CELLS_PER_SAMPLE)
+        files, carried = [file for file in cohort.files if file.events], carried or Carried()
+
+        def draw(quota: int, only: pl.Expr | None) -> tuple[list[pl.DataFrame], int]:
+            job = partial(_draw, preprocessing, markers, quota, seed, only)
+            jobs = [partial(job, file, carried.of_file(file)) for file in files]
+            drawn = spread("Sampling files", jobs, [file.events for file in files], executor)
+            return [cells for cells, count in drawn if count], sum(count for _, count in drawn)
+
+        found, total = draw(budget if cohort.events <= budget else each, None)
+        if not total:
+            raise ValueError(_why_empty(cohort, preprocessing))
+        cells = pl.concat(found)
+        scarce = [t for t in carried.needed if cells.select(t.sum()).item() < _NEEDED_CELLS]
+        if scarce and len(cells) < total:
+            wanted = pl.any_horizontal(scarce)
+            cells = pl.concat([cells.filter(~wanted), *draw(max(each, _NEEDED_CELLS), wanted)[0]])
+        return cls(cells, total)
+
+
+def _why_empty(cohort: Cohort, preprocessing: Preprocessing) -> str:
+    met = f" that meet {listing(preprocessing.conditions)}" * bool(preprocessing.conditions)
+    cleaned = (
+        preprocessing.cleanup and cohort.events and preprocessing.cleanup.gates["gate"].count()
+    )
+    passed = f" {'and' if met else 'that'} pass the clean-up" * bool(cleaned)
+    units = " Conditions and gates are on values before their transform." * bool(met or passed)
+    return f"The files hold no events{met}{passed}.{units}"
+
+
+def _draw(
+    preprocessing: Preprocessing,
+    markers: Sequence[str],
+    quota: int,
+    seed: int,
+    only: pl.Expr | None,
+    file: CohortFile,
+    carried: Carried,
+) -> tuple[pl.DataFrame, int]:
+    checked = distinct(markers, preprocessing.markers)
+    with naming_files([file]):
+        lazy = preprocessing.cells(carried.added(file.scan()))
+        lazy = (lazy if only is None else lazy.filter(only)).select(by_name(checked, carried.names))
+        cells = lazy.collect() if fits_in_memory(file.events, len(checked)) else lazy
+        if len(file.samples) == 1:
+            total = sampling.count_cells(cells)
+            pick: sampling.Picker = sampling.pick_rows(sampling.choose(total, quota, seed))
+        else:
+            groups = sampling.groups_of(cells, "sample")
+            total, pick = int(groups.sizes.sum()), sampling.pick_per_group(groups, quota, seed)
+        if not total:
+            return pl.DataFrame(), 0
+        values, labels = sampling.draw(cells, checked, carried.names, pick)
+    return pl.DataFrame([*map(pl.Series, markers, values[: len(markers)].copy()), *labels]), total
