@@ -7,7 +7,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import cytarium as cy
-from cytarium.study import pipeline
+from cytarium.study import stages
 from cytarium.study.folder import Folder
 from cytarium.study.parts import Part
 
@@ -35,7 +35,7 @@ def test_overwrite_removes_only_what_a_run_wrote(small, tmp_path, quick):
         (out / name).write_bytes(content)
     _, printed = quick(small.folder, out, overwrite=True)
     after = contents(out)
-    assert not {"gates.npz", "gates.xml", "cell_types.csv"} & after.keys()
+    assert not {"gates.npz", "sample_cuts.csv", "cell_types.csv"} & after.keys()
     assert [after[n] for n in ("notes.txt", "clusters.kept1.csv", "cuts.csv")] == [*mine.values()]
     assert after["clusters.csv"].startswith(b"cluster,")
     assert "kept as clusters.kept1.csv" in printed
@@ -105,7 +105,7 @@ def test_a_stopped_run_resumes_without_redoing_files(small, tmp_path, quick, mad
     assert not contents(out)
     assert not list(out.rglob("*.partial"))
     with monkeypatch.context() as patch:
-        patch.delattr(pipeline, "fit")
+        patch.delattr(stages, "fit")
         resumed, printed = quick(small.folder, out, table=small.table)
     assert made[3:] == ["P2_control", "P2_treated"]
     assert "2 of 4 files done" in printed
