@@ -314,7 +314,7 @@ fn blend(@builtin(global_invocation_id) id: vec3u) {
                 let p = weight(entry.x, ends.x, ends.y, found[cell].x);
                 let offset = positions[u32(entry.y)].xyz - origin;
                 let gap = (offset - place) / REACH;
-                let trust = exp(max(-job.a * log(1 + dot(gap, gap)), -50));
+                let trust = exp(max(-2 * job.a * log(1 + dot(gap, gap)), -50));
                 sums += p * select(trust, p, turn == 0) * vec4f(offset, 1);
             }
             place = sums.xyz / sums.w;

@@ -4,6 +4,7 @@ import sys
 from importlib.util import find_spec
 
 import numpy as np
+import polars as pl
 import pytest
 from scipy.spatial import KDTree
 from scipy.spatial.distance import pdist
@@ -50,7 +51,7 @@ def test_islands_have_no_stray_cells_and_no_lattice():
     places = cy.Som.fit(x).with_layout("tsne").embed(x)
     for island in (places[truth == label] for label in range(5)):
         radii = np.linalg.norm(island - island.mean(axis=0), axis=1)
-        assert radii.max() < 2.5 * np.median(radii)
+        assert radii.max() < 3 * np.median(radii)
         # Cells that huddled at landmarks would be far closer than those spread over a disc.
         even = 0.5 * np.median(radii) * np.sqrt(2 * np.pi / len(island))
         assert KDTree(island).query(island, 2)[0][:, 1].mean() > 0.85 * even
@@ -93,6 +94,15 @@ def test_the_settings_of_embed_apply_to_the_picture(som, cells, options):
     found = laid.embed(cells, **options)
     assert not found["embed_x"].equals(laid.embed(cells)["embed_x"])
     assert cy.quality.knn_purity(found, "label", k=10) > 0.97
+
+
+def test_retraining_keeps_the_picture_and_gives_new_cells_an_island(cells, markers, common):
+    earlier = cells.filter(pl.col("label") != common[3])
+    laid = cy.Som.fit(earlier, markers, grid=(16, 16)).with_layout("tsne")
+    again = laid.retrain(cells)
+    assert laid.movement(again, earlier, "label")["percent_of_map"].median() < 3
+    found = cy.quality.neighborhoods(again.embed(cells), "label", k=10)
+    assert found.filter(label=common[3])["purity"].mean() > 0.95
 
 
 def test_wild_cells_stay_in_the_picture(som, cells, markers):

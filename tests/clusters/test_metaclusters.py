@@ -142,6 +142,23 @@ def test_a_brighter_batch_parts_later_than_a_marker():
     assert adjusted_rand_score(rows % 3, som.clusters[som.assign(x).node]) > 0.99
 
 
+def test_dim_and_bright_cells_stay_apart_beside_many_negative_ones():
+    rng = np.random.default_rng(0)
+    truth = rng.choice(3, 20_000, p=[0.8, 0.1, 0.1])
+    x = rng.normal(7 * truth[:, None] * np.eye(1, 4))
+    som = cy.Som.fit(x).metacluster(3)
+    assert adjusted_rand_score(truth, som.clusters[som.assign(x).node]) > 0.99
+
+
+@pytest.mark.parametrize("value", [-40, -20, 20, 40])
+def test_a_few_odd_values_do_not_outrank_a_population(value):
+    rng, truth = np.random.default_rng(0), np.arange(20_000) % 4
+    x = rng.normal(4 * np.eye(4, 6)[truth], 0.4)
+    x[:30, 5] = value * rng.uniform(0.8, 1.2, 30)
+    som = cy.Som.fit(x).metacluster(4)
+    assert adjusted_rand_score(truth, som.clusters[som.assign(x).node]) > 0.99
+
+
 def test_rare_stem_cells_get_a_cluster(data_dir):
     frame = pl.read_parquet(data_dir / "sets/nilsson_rare/cells.parquet")
     som = cy.Som.fit(frame, frame.drop("label").columns).metacluster(40)

@@ -21,6 +21,8 @@ LARGE, SMALL = 680, 280
 COARSE = 64
 MAX_NAMED = 84
 
+# A name that would hide more than this share of its cells goes beside them.
+_HIDDEN = 0.7
 # Contours enclose these shares of the cells.
 _ENCLOSED = (0.95, 0.75, 0.4)
 
@@ -176,6 +178,9 @@ def _write_names(axes: Axes, spots: Raster, names: list[str]) -> None:
         if (score := scores[layer] * free).max() <= 0.01 * scores[layer].max():
             continue
         x, y = centres.flat[score.argmax()], rows.flat[score.argmax()]
+        under = (np.abs(columns - x) < half) & (np.abs(rows - y) < tall + 0.5 / COARSE)
+        if spots.counts[layer][under].sum() > _HIDDEN * spots.counts[layer].sum():
+            y += (2 * tall + 0.5 / COARSE) * (1 if y < 0.9 else -1)
         taken.append((x, y, half, tall))
         axes.text(
             left + x * (right - left),

@@ -12,15 +12,19 @@ from cytarium._engine.interface import Codebook
 from cytarium.som.node_statistics import NodeStatistics, nearest, summed
 
 # The two settings of the cost. `benches/clusters.py settings` chooses them.
-SMALL, VALLEY = 0.001, 0.15
+SMALL, VALLEY = 0.001, 0.1
 
 # Besides those that cells link it to, a node may join this many nearest nodes.
 _NEIGHBOURS = 6
+# A node is bright at this quantile of the cells. None counts as more than so many times as bright,
+# or a few cells with one odd value would seem further off than any population.
+_BRIGHT, _BRIGHTEST = 0.95, 1.75
 # Two groups are distinct above this `_distinctness`. The halves of one normal population lie 2.7
 # standard deviations apart and have about the usual contact, which makes 3.8.
 _DISTINCT, _USUAL_CONTACT, _LEAST_CONTACT = 5.5, 0.25, 0.005
-# Groups that each hold this share of the cells are measured well, and distinct above this.
-_LARGE, _DISTINCT_IF_LARGE = 0.05, 4.5
+# In noisy data even lineages score less. So the first so many splits are all made if they reach
+# the lower score and part two groups that each hold this share of the cells.
+_FIRST, _DISTINCT_IF_LARGE, _LARGE = 15, 4.5, 0.05
 # `suggest_k` judges the splits into at most so many clusters, and one for so many cells.
 _MOST_SUGGESTED, _CELLS_EACH = 40, 50
 
@@ -29,14 +33,16 @@ def patterns(book: Codebook, statistics: NodeStatistics) -> NDArray[np.float64]:
     """Return what clusters compare of each node: which markers it has, more than how brightly.
 
     Each marker counts from its negative level, in units of its noise. A node is then divided by
-    its own length plus the mean length, since size and staining brighten all markers together.
+    its own length plus that of bright nodes, since size and staining brighten all markers together.
     """
     shares = statistics.shares
     points = book.codes.astype(np.float64) * book.weights / statistics.noise
     low = shares[:, None] * (points <= np.average(points, axis=0, weights=shares))
     points -= (low * points).sum(axis=0) / np.maximum(low.sum(axis=0), 1e-300)
     lengths = np.sqrt(np.square(points).sum(axis=1))
-    return np.asarray(points / np.maximum(lengths + (shares * lengths).sum(), 1e-300)[:, None])
+    bright = np.quantile(lengths, _BRIGHT, weights=shares, method="inverted_cdf")
+    divisors = lengths + np.maximum(bright, lengths / _BRIGHTEST)
+    return np.asarray(points / np.maximum(divisors, 1e-300)[:, None])
 
 
 @dataclass(frozen=True)
@@ -87,10 +93,8 @@ class Hierarchy:
             sides = cut(self.merges, k) == self.merges[1 - k, :, None]
             score = self._distinctness(*sides)
             distinct += score > _DISTINCT
-            if (
-                score > _DISTINCT_IF_LARGE
-                and (sides * counts).sum(axis=1).min() > _LARGE * counts.sum()
-            ):
+            large = (sides * counts).sum(axis=1).min() > _LARGE * counts.sum()
+            if k <= _FIRST and large and score > _DISTINCT_IF_LARGE:
                 least = k
         return max(distinct, least)
 

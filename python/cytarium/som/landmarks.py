@@ -21,7 +21,7 @@ _LANDMARKS, _CELLS, _CELLS_EACH = 2400, 30_000, 4
 _START = 0.3
 _EPOCHS = 2
 # A cell ties its nearest landmark to so many others, by weights that decay at this rate.
-_TIES, _DECAY = 9, 3.0
+_TIES, _DECAY = 9, 6.0
 
 
 @dataclass(frozen=True, eq=False)

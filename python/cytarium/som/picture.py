@@ -23,16 +23,22 @@ class _Stage(NamedTuple):
     """The share of the attraction that is to random landmarks, and not along ties."""
 
 
-# Attraction stays exaggerated to the end, which draws islands rather than one disc.
-_GATHER = _Stage(_core.Phase(steps=60, exaggeration=8.0, momentum=0.8), 0.3)
-_SETTLE = _Stage(_core.Phase(steps=200, exaggeration=3.0, momentum=0.85), 0.12)
+# The islands take their places, then their shapes, and then draw together. Attraction stays
+# exaggerated to the end, or they would fill one disc.
+_STAGES = [
+    _Stage(_core.Phase(steps=60, exaggeration=8.0, momentum=0.8), 0.3),
+    _Stage(_core.Phase(steps=140, exaggeration=3.0, momentum=0.85), 0.12),
+    _Stage(_core.Phase(steps=60, exaggeration=5.0, momentum=0.8), 0.02),
+]
+# Enough to move new populations clear of the others, which hardly move.
+_ADJUST = _Stage(_core.Phase(steps=25, exaggeration=5.0, momentum=0.5), 0.02)
 # So many random landmarks draw each, less with the square of their distance in the markers. That
 # keeps populations that are alike near each other.
 _FAR_PARTNERS = 8
 # The reach of `Blend`, and the spread of the steps in its plane, in spacings of the landmarks.
-_REACH, _SOFTNESS = 4.0, 0.4
+_REACH, _SOFTNESS = 7.0, 0.4
 # The landmarks' usual spacing in t-SNE's own units.
-_SPACING = 0.25
+_SPACING = 0.14
 
 
 def tsne(landmarks: Landmarks, weights: Floats, axes: int, seed: int) -> Codebook:
@@ -41,7 +47,7 @@ def tsne(landmarks: Landmarks, weights: Floats, axes: int, seed: int) -> Codeboo
     points = _centred(landmarks, weights)
     start = np.einsum("lm,am->la", points, principal_axes(points.T, axes, rng))
     start = 2 * start / (start[:, 0].std() or 1.0) + rng.normal(0, 0.01, start.shape)
-    return _settled(landmarks, weights, start, [_GATHER, _SETTLE], rng)
+    return _settled(landmarks, weights, start, _STAGES, rng)
 
 
 def following(earlier: Codebook, landmarks: Landmarks, drift: Floats) -> Codebook:
@@ -51,7 +57,7 @@ def following(earlier: Codebook, landmarks: Landmarks, drift: Floats) -> Codeboo
     centre, rng = before.mean(axis=0), np.random.default_rng(0)
     start = (before - centre) * _SPACING * _REACH / earlier.blend.reach
     start += rng.normal(0, 0.01, start.shape)
-    book = _settled(landmarks, earlier.weights, start, [_SETTLE], rng)
+    book = _settled(landmarks, earlier.weights, start, [_ADJUST], rng)
     after = book.positions - book.positions.mean(axis=0)
     factor = float(((before - centre) * after).sum() / np.square(after).sum())
     return scaled(replace(book, positions=after), factor if factor > 0 else 1.0, centre)

@@ -4,7 +4,7 @@
 //! their mean position under `p_i^2`, and then moves three times to the mean under
 //!
 //! ```text
-//! p_i / (1 + |x - e_i|^2 / reach^2)^a
+//! p_i / (1 + |x - e_i|^2 / reach^2)^(2a)
 //! ```
 //!
 //! so that landmarks on another island lose their say. Means alone would crowd the cells onto a
@@ -127,9 +127,9 @@ impl Blend {
                     far = gap.mul_add(gap, far);
                 }
                 if a == 1.0 {
-                    weights / far
+                    weights / (far * far)
                 } else {
-                    weights * exp(simd, (ln(simd, far) * -a).max(-50.0))
+                    weights * exp(simd, (ln(simd, far) * (-2.0 * a)).max(-50.0))
                 }
             } else {
                 weights * weights

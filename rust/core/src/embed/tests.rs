@@ -104,7 +104,7 @@ impl Map {
         let mut x = p.pow2().dot(&e) / p.pow2().sum();
         for _ in 0..3 {
             let far = ((&e - &x) / wide(reach)).pow2().sum_axis(Axis(1)) + 1.0;
-            let say = &p / far.powf(wide(self.a));
+            let say = &p / far.powf(2.0 * wide(self.a));
             x = say.dot(&e) / say.sum();
         }
         let rest =
