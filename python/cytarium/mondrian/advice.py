@@ -11,7 +11,7 @@ from cytarium._base.lineage import members
 from cytarium.mondrian.boxes import Boxes
 from cytarium.mondrian.grid import Doubles, Grid, Indices, Mask, smoothers
 from cytarium.mondrian.populations import Populations
-from cytarium.mondrian.priors import PRIORS, RANGE
+from cytarium.mondrian.priors import DEPTHS, PRIORS, RANGE
 from cytarium.mondrian.table import MarkerTable
 
 # Two types are listed from this overlap on, and an entry from this score on.
@@ -109,7 +109,7 @@ def _unassigned(
     if places.size:
         unit = Grid(np.zeros(len(places)), np.ones(len(places)))
         groups = Populations.find(
-            places, smoothers(places, unit, PRIORS.floor * RANGE), -unit.scale
+            places, smoothers(places, unit, PRIORS.floor * RANGE), -unit.scale, DEPTHS[0]
         )
         for size, median in zip(groups.sizes, groups.medians, strict=True):
             above = median[boxes.markers] >= centres

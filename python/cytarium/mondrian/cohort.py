@@ -16,8 +16,8 @@ from cytarium.mondrian.samples import Pool, adapted
 from cytarium.mondrian.settings import Settings
 from cytarium.mondrian.summary import Summary
 
-# How far the densities are sharpened at each step, for a sample whose drift is not known yet.
-_APPROACH = 0.0, 0.0, 0.25, 0.25, 0.5, 0.5, 1.0, 1.0, 1.0, 1.0
+# The steps for a sample that the fit has aligned, and for one that it has not.
+_LAST_STEPS, _NEW_STEPS = 2, 10
 
 
 def fit_refined(
@@ -46,7 +46,7 @@ def fit_refined(
     if not training.by_sample:
         return gates, cohort, summary
     cuts, others = summary.centres[boxes.lowest], np.setdiff1d(everyone, chosen).tolist()
-    own = adapted(fit.training.draws, fitted, (1.0, 1.0), gates, fit.grid, cuts, priors)
+    own = adapted(fit.training.draws, fitted, _LAST_STEPS, gates, fit.grid, cuts, priors)
     draws, limits = [training.draws[index] for index in others], training.limits[1:][others]
     own += joining(draws, limits, gates, cohort, cuts, priors)
     return gates, cohort + own[np.argsort(chosen + others).tolist()], summary
@@ -62,4 +62,4 @@ def joining(
 ) -> Samples:
     """Fit samples that the shared model has not seen, starting from the cohort."""
     start = replace(cohort[[0] * len(draws)], limits=limits)
-    return adapted(draws, start, _APPROACH, gates, cohort.grid(), cuts, priors)
+    return adapted(draws, start, _NEW_STEPS, gates, cohort.grid(), cuts, priors)

@@ -37,12 +37,11 @@ class Fit:
         self.controlled = boxes.lowest & controlled[boxes.markers]
         self.least_gap = priors.least_gap * RANGE / np.bincount(boxes.markers)[boxes.markers]
 
-        # Each boundary meets the same quantiles of doubt, in an order of its own.
+        # Each boundary meets the same quantiles of doubt, in an order of its own but of no seed's.
         count, shape = min(fixed.MIXTURES, settings.chains), (len(boxes.signs), len(limits))
         self.ranks = (np.arange(count) + 0.5) / count
         scores = np.tile([NormalDist().inv_cdf(r) for r in self.ranks], (len(boxes.markers), 1))
-        rng = np.random.default_rng(settings.stream(1))
-        self.doubts = priors.doubt * rng.permuted(scores, axis=1).T
+        self.doubts = priors.doubt * np.random.default_rng(0).permuted(scores, axis=1).T
 
         # With no variances yet, the first step goes by the signs alone.
         middles = np.tile(np.clip(BINS / 2, *self.limits), (count, 1))
@@ -107,45 +106,50 @@ class Fit:
         return np.asarray(gaps / (2 * np.sqrt(2 * self.settings.phi[0] + 1)))
 
     def _survey(self, index: int) -> None:
+        """Give each mixture a first guess at the levels, its populations, and its trees."""
         boxes, mixtures, count = self.boxes, self.mixtures, len(self.boxes.signs)
-        pool = Pool.of(self.training.draws, fixed.ROUND_CELLS[0])
-        places, phi = pool.places(self.samples()), self.settings.phi
-        self.survey = Survey.of(places, self.grid, self.smoothing, boxes, phi, self.priors)
-        levels, found = self.survey.levels.places, self.survey.populations
-        gaps, free = np.maximum(levels[1] - levels[0], self.least_gap), self.free[boxes.markers]
-        leans = self.doubts * gaps
-        cuts, self.evidence = self.survey.first_cuts(
-            boxes, leans, self._spreads(gaps), free, self.priors
-        )
+        pool, phi = Pool.of(self.training.draws, fixed.ROUND_CELLS[-1]), self.settings.phi
+        places, step = pool.places(self.samples()), -(-pool.sizes.sum() // fixed.ROUND_CELLS[0])
+        # What counts as a population is in doubt too, so surveys differ in their cells and valleys.
+        parts = [slice(first % step, None, step) for first in range(len(fixed.DEPTHS))]
+        found = [
+            Survey.of(places[:, part], self.grid, self.smoothing, depth, boxes, phi, self.priors)
+            for part, depth in zip(parts, fixed.DEPTHS, strict=True)
+        ]
+        own = np.arange(len(self.ranks)) % len(found)
+        self.surveys = [found[which] for which in own]
+        levels = np.stack([survey.levels.places for survey in self.surveys], axis=1)
+        gaps = np.maximum(levels[1] - levels[0], self.least_gap)
+        cuts, self.evidence = np.empty(gaps.shape), np.empty((*gaps.shape, BINS))
+        for which in np.unique(own):
+            leans, spreads = (self.doubts * gaps)[own == which], self._spreads(gaps[which])
+            cuts[own == which], self.evidence[own == which] = found[which].first_cuts(
+                boxes, leans, spreads, self.free[boxes.markers], self.priors
+            )
         cuts = np.clip(cuts, *self.limits)
-        self.guess = levels[:, None] + cuts - leans - levels.mean(axis=0)
+        self.guess = levels + cuts - self.doubts * gaps - levels.mean(axis=0)
         # The first round only aligns the samples. Until then, a population may be just drift.
         if index < 2:
             self._set_levels(self.guess)
             mixtures.cuts = cuts[:, boxes.entries[1]]
-        kept = np.flatnonzero((found.sizes >= 10) & (index > 0))
 
-        sizes = np.zeros((len(pool.sizes), len(found.sizes) + 1))
-        np.add.at(
-            sizes, (pool.samples, found.of_cell), (self.pool.sizes / pool.sizes)[pool.samples]
-        )
-        variances = (
-            0.8 * found.deviations.mean(axis=0)[kept] ** 2 + (self.priors.floor * RANGE) ** 2
-        )
         self.broad = 1.5 * places.var(axis=1) + (RANGE / 10) ** 2
+        kept = [np.flatnonzero((s.populations.sizes >= 10) & (index > 0)) for s in self.surveys]
+        mixtures.reserve(count, max(map(len, kept)), places.mean(axis=1))
+        mixtures.variances[:, -1] = self.broad if index else np.inf
+        for m, (survey, chosen) in enumerate(zip(self.surveys, kept, strict=True)):
+            populations, slots = survey.populations, slice(count, count + len(chosen))
+            sizes = np.zeros((len(pool.sizes), len(populations.sizes)))
+            np.add.at(sizes, (pool.samples[parts[own[m]]], populations.of_cell), 1)
+            sizes *= (self.pool.sizes / np.maximum(sizes.sum(axis=1), 1))[:, None]
+            spreads, floor = populations.deviations.mean(axis=0)[chosen], self.priors.floor * RANGE
+            mixtures.means[m, slots] = populations.medians[chosen]
+            mixtures.variances[m, slots] = 0.8 * spreads**2 + floor**2
+            mixtures.sizes[m, :, slots] = sizes[:, chosen]
 
-        def joined(own: Doubles, others: Doubles, axis: int) -> Doubles:
-            tiled = np.tile(others, (len(own), 1, 1))
-            return np.concatenate([own.take(range(count), axis), tiled], axis)
-
-        mixtures.means = joined(
-            mixtures.means, np.vstack([found.medians[kept], places.mean(axis=1)]), 1
-        )
-        broad = self.broad if index else self.broad * np.inf
-        mixtures.variances = joined(mixtures.variances, np.vstack([variances, broad]), 1)
-        mixtures.sizes = joined(mixtures.sizes, sizes[:, [*kept, -1]], 2)
-
-        self.forest = Forest.draw(boxes.signs, self.routes, self.settings)
+        # Only the last trees are the seed's, so that it cannot tip a mixture into another mode.
+        seed = self.settings.stream(0) if index == len(fixed.ROUND_CELLS) - 1 else 0
+        self.forest = Forest.draw(boxes.signs, self.routes, self.settings, seed)
         branches, cut = self.forest.branches(boxes.signs), self.forest.nodes[:, 0] >= 0
         self.mixture_of_cut = self.forest.tree_of_node[cut] % len(self.ranks)
         self.branches = [branches[self.mixture_of_cut == m] for m in range(len(self.ranks))]
@@ -209,7 +213,7 @@ class Fit:
         standing = (boxes.signs == 0) & ~walls.any(axis=2, keepdims=True) & [~above, above]
         says = (sizes**self.priors.balance * sizes / (sizes + 5))[..., None] * (walls | standing)
         sums = (says * means[:, :count]).sum(axis=2) + fixed.GUESS_WEIGHT * self.guess
-        least = self.survey.levels.least
+        least = np.stack([survey.levels.least for survey in self.surveys], axis=1)
         self._set_levels(apart(sums / (says.sum(axis=2) + fixed.GUESS_WEIGHT), least))
 
         # The cut between a narrow level and a wide one lies nearer the narrow.
@@ -229,10 +233,10 @@ class Fit:
                 means=means[m, :count],
                 says=says[:, m],
                 levels=self.levels[:, m],
-                least=least,
+                least=least[:, m],
                 lean=leans[m],
                 spread=self._spreads(mixtures.gaps[m]),
-                evidence=self.evidence / 2,
+                evidence=self.evidence[m] / 2,
                 valley=self.priors.valley,
                 labelled=None if labelled is None else labelled.swapaxes(0, 1),
                 controls={marker: own[m] for marker, own in controls.items()},

@@ -26,7 +26,7 @@ class Forest:
     """Where each cut lies on the grid."""
 
     @classmethod
-    def draw(cls, signs: Signs, sides: Signs, settings: Settings) -> Self:
+    def draw(cls, signs: Signs, sides: Signs, settings: Settings, seed: int) -> Self:
         """Draw the trees, but not their cuts. A blank row follows its entry in `sides`."""
         both, one = settings.gamma
         drawn = _core.draw_trees(
@@ -38,7 +38,7 @@ class Forest:
             per_blank=PER_BLANK,
             prior=_core.CutPrior(bins=2, phi=settings.phi, bounds=[(1, 1)] * signs.shape[1]),
             trees=settings.chains,
-            seed=settings.stream(0),
+            seed=seed,
         )
         return cls(drawn.nodes, np.zeros(len(drawn.nodes)))
 

@@ -58,29 +58,32 @@ class Training:
         )
 
 
-def draw(data: Data, markers: Sequence[str], by: str | None, seed: int) -> dict[str, Floats]:
-    """Draw a bounded number of each sample's cells, in an order that only their values decide."""
+def draw(data: Data, markers: Sequence[str], by: str | None) -> dict[str, Floats]:
+    """Draw a bounded number of each sample's cells, in an order that only their values decide.
+
+    No seed takes part, so every seed meets the same evidence.
+    """
     if not (total := sampling.count_cells(data)):
         raise ValueError("The data has no cells.")
     if by is None:
-        draws = {"": sampling.take_columns(data, markers, sampling.choose(total, FIT_CELLS, seed))}
+        draws = {"": sampling.take_columns(data, markers, sampling.choose(total, FIT_CELLS, 0))}
     else:
         groups = sample_groups(data, by)
         each = max(FIT_CELLS // len(groups), min(SAMPLE_CELLS, 100 * FIT_CELLS // len(groups)))
-        cells, index = sampling.draw_per_group(data, markers, groups, each, seed)
+        cells, index = sampling.draw_per_group(data, markers, groups, each, 0)
         parts = (cells[:, rows] for rows in sampling.members(index))
         draws = dict(zip(groups.keys[by].cast(pl.String), parts, strict=True))
-    return {name: _shuffled(cells, seed) for name, cells in draws.items()}
+    return {name: _shuffled(cells) for name, cells in draws.items()}
 
 
-def _shuffled(cells: Floats, seed: int) -> Floats:
+def _shuffled(cells: Floats) -> Floats:
     order = np.argsort(hashes(list(cells)), kind="stable")
-    return np.take(cells, np.random.default_rng(seed).permutation(order), axis=1)
+    return np.take(cells, np.random.default_rng(0).permutation(order), axis=1)
 
 
 def draw_controls(
     data: Data, controls: Controls | None, markers: Sequence[str], by: str | None,
-    names: Sequence[str], seed: int,
+    names: Sequence[str],
 ) -> dict[int, Pool]:  # fmt: skip
     """Draw the cells that each condition says are negative in its marker."""
     pools = {}
@@ -101,13 +104,13 @@ def draw_controls(
                 f"The control for {name!r} has {count} cells, and needs {_LEAST_CONTROLS}. "
                 "Check its condition."
             )
-        draws, none = draw(chosen, markers, by, seed), np.empty((len(markers), 0), np.float32)
+        draws, none = draw(chosen, markers, by), np.empty((len(markers), 0), np.float32)
         pools[marker] = Pool.of([draws.get(sample, none) for sample in names], FIT_CELLS // 4)
     return pools
 
 
 def draw_labelled(
-    data: Data, labels: str, table: MarkerTable, by: str | None, names: Sequence[str], seed: int
+    data: Data, labels: str, table: MarkerTable, by: str | None, names: Sequence[str]
 ) -> tuple[Pool, Indices]:
     """Draw some cells of each label; return them by sample, and their rows in the table."""
     if not isinstance(data, Frame) or not isinstance(labels, str):
@@ -121,7 +124,7 @@ def draw_labelled(
             f"table{f' (the closest are {listing(near)})' if near else ''}. Add rows for them, "
             "or make those labels null."
         )
-    picker = sampling.pick_per_group(groups, LABEL_CELLS, seed)
+    picker = sampling.pick_per_group(groups, LABEL_CELLS, 0)
     cells, carried = sampling.draw(data, table.markers, distinct(by, labels), picker)
     # A parent's name does not say which of its subsets a cell is in.
     rows = [table.types.index(name) if name and name not in table.parents else -1 for name in given]

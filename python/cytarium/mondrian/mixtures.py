@@ -34,6 +34,14 @@ class Mixtures:
     cuts: Doubles
     """Mixtures by the boxes' walls."""
 
+    def reserve(self, boxes: int, populations: int, centre: Doubles) -> None:
+        """Keep the boxes, and follow them with empty populations and background, at `centre`."""
+        more = [(0, 0), (0, populations + 1), (0, 0)]
+        self.means = np.pad(self.means[:, :boxes], more)
+        self.means[:, boxes:] = centre
+        self.variances = np.pad(self.variances[:, :boxes], more, constant_values=1)
+        self.sizes = np.pad(self.sizes[..., :boxes], [(0, 0), *more[:2]])
+
     def gates(
         self, boxes: Boxes, types: int, controlled: Mask, free: Mask, degrees: float, priors: Priors
     ) -> Gates:
@@ -49,9 +57,9 @@ class Mixtures:
         kept = -np.logaddexp(0, -(held / gaps[:, None] + fixed.LOST) / fixed.LOST_WIDTH)
         fits = np.add.reduceat(kept * ~controlled, np.searchsorted(rows, range(count)), axis=2)
         unlisted = -np.expm1(fits.max(axis=2))
-        sizes = self.sizes.sum(axis=1) + 1e-3
+        sizes = self.sizes.sum(axis=1)
+        sizes[:, :count] += 1e-3
         sizes[:, count:-1] *= unlisted > _LEAST_UNLISTED
-        sizes[:, -1] = 0
 
         # A blank could be either sign, so it halves a component's prior.
         blanks = (boxes.signs[:, boxes.lowest] == 0).sum(axis=1)

@@ -114,16 +114,12 @@ class Mondrian(Model):
         columns = data.collect_schema().names() if isinstance(data, Frame) else None
         read = read_marker_table(table, columns)
         require_markers(data, read.markers)
-        boxes, draws = Boxes.of(read), inputs.draw(data, read.markers, by, seed)
+        boxes, draws = Boxes.of(read), inputs.draw(data, read.markers, by)
         names, cells = list(draws), list(draws.values())
         limits = inputs.read_limits(cuts, read.markers, names)
         if method == "refined":
-            pools = inputs.draw_controls(data, controls, read.markers, by, names, seed)
-            known = (
-                None
-                if labels is None
-                else inputs.draw_labelled(data, labels, read, by, names, seed)
-            )
+            pools = inputs.draw_controls(data, controls, read.markers, by, names)
+            known = None if labels is None else inputs.draw_labelled(data, labels, read, by, names)
             training = Training(len(read.types), by is not None, cells, limits, pools, known)
             parts = fit_refined(training, boxes, settings, PRIORS)
         elif by or labels or controls or any(read.parents) or not boxes.lowest.all():
@@ -263,7 +259,7 @@ class Mondrian(Model):
     def advise(self, data: Data) -> Advice:
         """Hold the table against the data: wrong signs, confusable types and missing rows."""
         model = self._for(data)
-        draws = inputs.draw(data, self.markers, self.by, self._settings.seed)
+        draws = inputs.draw(data, self.markers, self.by)
         self._require_scale(draws.values())
         pool, gates = Pool.of(list(draws.values()), FIT_CELLS), self._gates
         samples = model._samples[[model._index(name) if self.by else 0 for name in draws]]
@@ -287,7 +283,7 @@ class Mondrian(Model):
         if not new:
             return self
         theirs = only_samples(data, by, new) if len(new) < len(found) else data
-        draws = inputs.draw(theirs, self.markers, by, self._settings.seed)
+        draws = inputs.draw(theirs, self.markers, by)
         for cells in draws.values():
             self._require_scale([cells])
         limits = self._samples.limits[[self._index(n) if n in known else 0 for n in draws]]

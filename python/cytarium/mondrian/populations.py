@@ -7,7 +7,7 @@ import numpy as np
 
 from cytarium._base.cells import Floats
 from cytarium.mondrian.grid import Doubles, Indices, histograms, smoothed
-from cytarium.mondrian.priors import DEEP, DEPTH, SIGNIFICANT
+from cytarium.mondrian.priors import DEEP, SIGNIFICANT
 
 _MOST = 200
 # Fewer cells than this count as this many, or they could show no valley at all.
@@ -41,8 +41,8 @@ class Populations:
     """The distance from the median to the 16% quantile (first axis), and to the 84% one."""
 
     @classmethod
-    def find(cls, places: Floats, smoothing: Doubles, zero: Doubles) -> Self:
-        """Split the cells at the deepest valley, and each side again, until none is left.
+    def find(cls, places: Floats, smoothing: Doubles, zero: Doubles, depth: float) -> Self:
+        """Split the cells at the deepest valley under `depth`, and each side again, while any is left.
 
         `places` is markers by cells, and `zero` is the place of each marker's value 0.
         """
@@ -57,7 +57,7 @@ class Populations:
             depths[intensities & at_zero & (depths.min(axis=1) > DEEP)] = 1
             marker, place = np.unravel_index(depths.argmin(), depths.shape)
             below = places[marker, cells] < place
-            if depths.min() < DEPTH and len(found) + len(waiting) < _MOST:
+            if depths.min() < depth and len(found) + len(waiting) < _MOST:
                 small, large = sorted([cells[below], cells[~below]], key=len)
                 part = histograms(places[:, small])[0]
                 waiting += [(small, part), (large, counts - part)]

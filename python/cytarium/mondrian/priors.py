@@ -59,8 +59,9 @@ SHIFT, GAIN = 0.5, 0.1
 # What each blank multiplies a marker's chance of being cut by, and the same for a lone low sign.
 PER_BLANK, LONE_LOW = 0.3, 0.05
 
-# A valley is under this part of the peaks beside it, by this many standard errors.
-DEPTH, SIGNIFICANT = 0.77, 3.5
+# In each survey, a valley is under this part of the peaks beside it, and by this many standard
+# errors.
+DEPTHS, SIGNIFICANT = (0.77, 0.6, 0.9), 3.5
 # A valley at zero is under this part.
 DEEP = 0.2
 # A marker has two levels if its populations lie this many standard deviations apart.

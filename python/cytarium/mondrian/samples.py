@@ -129,26 +129,18 @@ def moved(samples: Samples, grid: Grid, by: Drift, cuts: Doubles) -> Samples:
 def adapted(
     draws: Sequence[Floats],
     start: Samples,
-    sharpness: Sequence[float],
+    steps: int,
     gates: Gates,
     grid: Grid,
     cuts: Doubles,
     priors: Priors,
 ) -> Samples:
-    """Fit each sample's drift and frequencies to its draw, while all that is shared stays.
-
-    Each step multiplies the densities' `sharpness`. At 0, only the signs count.
-    """
+    """Fit each sample's drift and frequencies to its draw, while all that is shared stays."""
     done = start[:0]
     for first in range(0, len(draws), _BATCH):
         pool, samples = Pool.of(draws[first : first + _BATCH]), start[first : first + _BATCH]
-        for factor in sharpness:
-            blurred = replace(gates, whitening=gates.whitening * np.float32(factor))
-            volumes = np.log(np.where((diagonal := gates.whitening[..., -1]) > 0, diagonal, 1)).sum(
-                axis=2
-            )
-            eased = replace(samples, offsets=samples.offsets - (volumes * (1 - factor)).astype("f"))
-            tally = Tally.of(pool, blurred, eased, priors)
+        for _ in range(steps):
+            tally = Tally.of(pool, gates, samples, priors)
             offsets = gates.offsets(frequencies(tally.sizes, gates.frequencies))
             found = drift(tally, gates, gates.means.astype(np.float64), samples, grid, priors)
             samples = moved(replace(samples, offsets=offsets), grid, found, cuts)

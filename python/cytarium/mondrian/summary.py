@@ -12,7 +12,7 @@ from cytarium.mondrian.fit import Fit
 from cytarium.mondrian.forest import Forest
 from cytarium.mondrian.grid import PLACES, Doubles, Indices, Mask
 from cytarium.mondrian.populations import valleys
-from cytarium.mondrian.priors import DEPTH
+from cytarium.mondrian.priors import DEPTHS
 
 # A wall is added to a leaf of the MAP tree if it puts right this part of the leaf's cells.
 _WORTH = 0.01
@@ -104,7 +104,8 @@ def _unclear(fit: Fit) -> Indices:
     """Find the walls that most mixtures put through cells with no valley, or past the only peak."""
     boxes, walls, (rows, at) = fit.boxes, fit.walls(), fit.boxes.entries
     signs, votes = boxes.signs[rows, at], np.zeros(len(rows))
-    for model, cuts in zip(fit.models, fit.mixtures.cuts, strict=True):
+    lone = np.array([survey.levels.peak[at] for survey in fit.surveys])
+    for model, cuts, peak in zip(fit.models, fit.mixtures.cuts, lone, strict=True):
         members = model.members(walls)
         heights = model.histograms(walls, members)
         beyond: Mask = signs[:, None] != model.sides[:, at].T
@@ -112,11 +113,9 @@ def _unclear(fit: Fit) -> Indices:
             *(model.histograms(walls, members & (beyond == b)).max(axis=1) for b in (0, 1))
         )
         near = np.abs(PLACES - cuts[:, None]) <= 2 * model.spread[at, None]
-        parted = np.where(near, valleys(heights), 1).min(axis=1) < DEPTH
-        contested = ((signs * fit.survey.levels.peak[at] < 0) | (both >= _CELLS)) & (
-            heights.max(axis=1) >= _CELLS
-        )
+        parted = np.where(near, valleys(heights), 1).min(axis=1) < DEPTHS[0]
+        contested = ((signs * peak < 0) | (both >= _CELLS)) & (heights.max(axis=1) >= _CELLS)
         votes += contested & ~parted
     flagged = (2 * votes > len(fit.models)) & fit.free[boxes.markers[at]]
-    found = np.c_[boxes.labels[rows], boxes.markers[at], fit.survey.levels.peak[at] != 0]
+    found = np.c_[boxes.labels[rows], boxes.markers[at], (lone != 0).mean(axis=0) > 0.5]
     return np.unique(found[flagged], axis=0)

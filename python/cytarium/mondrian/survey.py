@@ -25,10 +25,10 @@ class Survey:
 
     @classmethod
     def of(
-        cls, places: Floats, grid: Grid, smoothing: Doubles, boxes: Boxes,
+        cls, places: Floats, grid: Grid, smoothing: Doubles, depth: float, boxes: Boxes,
         phi: tuple[float, float], priors: Priors,
     ) -> Self:  # fmt: skip
-        found = Populations.find(places, smoothing, grid.place(0))
+        found = Populations.find(places, smoothing, grid.place(0), depth)
         return cls(
             grid, smoothing, places, found, Levels.guess(places, found, grid, boxes, phi, priors)
         )
@@ -63,7 +63,9 @@ def spanning_grid(
     low, high = np.maximum(low, bulk[0] - room / 2), np.minimum(high, bulk[1] + 2 * room)
     grid = Grid.spanning(low, high)
     smoothing = smoothers(cells, grid, priors.floor * RANGE)
-    levels = Survey.of(grid.places(cells), grid, smoothing, boxes, phi, priors).levels.places
+    levels = Survey.of(
+        grid.places(cells), grid, smoothing, fixed.DEPTHS[0], boxes, phi, priors
+    ).levels.places
     ends = [
         low,
         high,
