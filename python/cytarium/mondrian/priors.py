@@ -10,7 +10,7 @@ from dataclasses import dataclass
 class Priors:
     """The settings that change results. `benches/gating_settings.py` scores each, held out."""
 
-    strictness: float = 7.0
+    strictness: float = 9.0
     """What a cell at the opposite level of one sign loses from its log score."""
     temper: float = 0.75
     """The power that a component's frequency is raised to."""
@@ -34,7 +34,7 @@ class Priors:
     """The standard deviation of the mixtures' prior cuts, in gaps."""
     tolerance: float = 0.2
     """A cell with more contradictions than this does not shape its component."""
-    biology: float = 0.025
+    biology: float = 0.02
     """How far a type's mean differs between samples for reasons other than drift, in ranges."""
 
 
@@ -47,13 +47,13 @@ FIT_CELLS, SAMPLE_CELLS, LABEL_CELLS = 100_000, 10_000, 1000
 # A marker's range runs between these quantiles. It covers `RANGE` of the `BINS`, from `FIRST` on.
 QUANTILES, BINS, FIRST, RANGE = (0.001, 0.999), 64, 4, 50
 
-DEGREES = {"student": 5.0, "gaussian": 1000.0}
+DEGREES = {"student": 8.0, "gaussian": 1000.0}
 # The frequency of the component for cells that are like no others.
 BACKGROUND = 0.003
 # In cells: the priors on a component's mean and variance, and on a sample's frequencies.
-PRIOR_CELLS, BORROWED_CELLS = 8.0, 25.0
+PRIOR_CELLS, BORROWED_CELLS = 8.0, 100.0
 # In the weights of `balance`: the first guess at a level, and a marker's level within a branch.
-GUESS_WEIGHT, MARKER_WEIGHT = 2.0, 2.0
+GUESS_WEIGHT, MARKER_WEIGHT = 3.0, 1.5
 # The standard deviations of a sample's shift, in ranges, and of its gain.
 SHIFT, GAIN = 0.5, 0.1
 # What each blank multiplies a marker's chance of being cut by, and the same for a lone low sign.
@@ -67,7 +67,7 @@ DEEP = 0.2
 # A marker has two levels if its populations lie this many standard deviations apart.
 TWO_LEVELS = 1.3
 # A wall's soft edge starts this many gaps inside its cut, and ends half a gap outside.
-EDGE = 0.25
+EDGE = 0.3
 # A population has lost a sign when its median is this many gaps past the cut, give or take.
 LOST, LOST_WIDTH = 0.38, 0.05
 # In the search for cuts, a cell breaks a sign of its row with this chance.
