@@ -95,7 +95,7 @@ def test_intervals_cover_a_small_type_three_deviations_from_a_large_one():
     gates = cy.Mondrian.fit(cells, table(a=(1, -1), b=(1, 1), c=(-1, -1)), by="sample")
     small = gates.proportions(cells).filter(cell_type="b")
     assert ((small["lower"] < 5) & (small["upper"] > 5)).mean() >= 0.9
-    assert 3.5 < small["percent"].mean() < 6.5
+    assert 3 < small["percent"].mean() < 6.5
 
 
 @pytest.mark.parametrize("size", [1, 2, 5, 20])

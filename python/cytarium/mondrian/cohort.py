@@ -1,23 +1,18 @@
-"""Fitting the default model to one sample or many, and adding samples to it later."""
+"""Fitting the default model to one sample or many."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from cytarium._base.cells import Floats
 from cytarium._base.progress import progress
 from cytarium.mondrian.boxes import Boxes
 from cytarium.mondrian.fit import Fit
 from cytarium.mondrian.gates import Gates, Samples
-from cytarium.mondrian.grid import Doubles
 from cytarium.mondrian.inputs import Training
 from cytarium.mondrian.priors import ROUND_CELLS, ROUND_SAMPLES, Priors
-from cytarium.mondrian.samples import Pool, adapted
+from cytarium.mondrian.samples import Adapter, Pool
 from cytarium.mondrian.settings import Settings
 from cytarium.mondrian.summary import Summary
-
-# The steps for a sample that the fit has aligned, and for one that it has not.
-_LAST_STEPS, _NEW_STEPS = 2, 10
 
 
 def fit_refined(
@@ -45,21 +40,8 @@ def fit_refined(
     cohort = replace(fitted[:1], origins=origins, scales=scales, limits=training.limits[:1])
     if not training.by_sample:
         return gates, cohort, summary
-    cuts, others = summary.centres[boxes.lowest], np.setdiff1d(everyone, chosen).tolist()
-    own = adapted(fit.training.draws, fitted, _LAST_STEPS, gates, fit.grid, cuts, priors)
-    draws, limits = [training.draws[index] for index in others], training.limits[1:][others]
-    own += joining(draws, limits, gates, cohort, cuts, priors)
+    adapter = Adapter(gates, cohort, summary.centres[boxes.lowest], priors)
+    others = np.setdiff1d(everyone, chosen).tolist()
+    own = adapter.refined(fit.training.draws, fitted)
+    own += adapter.joined([training.draws[index] for index in others], training.limits[1:][others])
     return gates, cohort + own[np.argsort(chosen + others).tolist()], summary
-
-
-def joining(
-    draws: list[Floats],
-    limits: Doubles,
-    gates: Gates,
-    cohort: Samples,
-    cuts: Doubles,
-    priors: Priors,
-) -> Samples:
-    """Fit samples that the shared model has not seen, starting from the cohort."""
-    start = replace(cohort[[0] * len(draws)], limits=limits)
-    return adapted(draws, start, _NEW_STEPS, gates, cohort.grid(), cuts, priors)

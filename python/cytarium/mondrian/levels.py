@@ -42,7 +42,13 @@ class Levels:
         variances = np.average(found.deviations**2, axis=1, weights=np.sqrt(sizes))
         flanks = np.sqrt(variances + (priors.floor * RANGE) ** 2)
         width = flanks.mean(axis=0)
-        two = np.ptp(found.medians[sizes >= min(30, sizes.max())], axis=0) > TWO_LEVELS * width
+        large = found.medians[sizes >= min(30, sizes.max())]
+        two = np.ptp(large, axis=0) > TWO_LEVELS * width
+        # As in the paper, a cut leans away from the only sign that a column has.
+        signs = boxes.signs[:, boxes.lowest]
+        lone = (signs < 0).any(axis=0).astype(int) - (signs > 0).any(axis=0)
+        low = np.where(lone < 0, large.min(axis=0), low)
+        high = np.where(lone > 0, large.max(axis=0), high)
 
         tempered = histograms(places)[0] ** priors.balance
         halves = np.transpose([_centres(PLACES, tempered[m], 2) for m in markers])
@@ -57,10 +63,7 @@ class Levels:
         widest = np.where(gaps < _TRANSFORMED, gaps[gaps < _TRANSFORMED].max(initial=0), gaps.max())
         least = priors.unseen_widths * flanks.min(axis=0)
         gap = np.clip(priors.unseen_gap * widest * grid.scale, least, 5 * least)
-        # As in the paper, a cut leans away from the only sign that a column has.
-        signs = boxes.signs[:, boxes.lowest]
-        lean = (signs < 0).any(axis=0).astype(int) - (signs > 0).any(axis=0)
-        middle = 0.5 + lean * (phi[0] / sum(phi) - 0.5)
+        middle = 0.5 + lone * (phi[0] / sum(phi) - 0.5)
         above = centre > usual_low + middle * (usual_high - usual_low)
         above &= (centre - zero > 2 * width) | (not intensities)
         low = np.where(two, low, np.where(above, np.minimum(centre - gap, usual_low), centre))

@@ -68,6 +68,8 @@ class Mixtures:
         constants[:, :count] += np.log(0.5) * blanks
         constants[:, count:-1] += np.log(0.5) * blanks[fits.argmax(axis=2)]
         constants[:, count:-1] += np.log(np.maximum(unlisted, _LEAST_UNLISTED))
+        # A population has no walls, so it pays what a box pays at its cut.
+        constants[:, count:-1] -= priors.strictness * (fixed.EDGE / (fixed.EDGE + 0.5)) ** 2
         constants[:, -1] += np.log(0.5) * len(free)
         others = sizes.shape[1] - count
         return Gates(

@@ -25,7 +25,7 @@ from cytarium.io.read import Compensate, PanelLike
 from cytarium.mondrian import frames, inputs
 from cytarium.mondrian.advice import Advice, advise
 from cytarium.mondrian.boxes import Boxes
-from cytarium.mondrian.cohort import fit_refined, joining
+from cytarium.mondrian.cohort import fit_refined
 from cytarium.mondrian.forest import Forest
 from cytarium.mondrian.gates import Gates, Samples
 from cytarium.mondrian.grid import Doubles
@@ -37,7 +37,7 @@ from cytarium.mondrian.paper import fit_paper
 from cytarium.mondrian.predicting import Predictor
 from cytarium.mondrian.priors import BINS, FIT_CELLS, PRIORS
 from cytarium.mondrian.proportions import proportions
-from cytarium.mondrian.samples import Pool
+from cytarium.mondrian.samples import Adapter, Pool
 from cytarium.mondrian.settings import Settings
 from cytarium.mondrian.summary import Summary
 from cytarium.mondrian.table import MarkerTable, TableWarning, read_marker_table
@@ -288,7 +288,7 @@ class Mondrian(Model):
             self._require_scale([cells])
         limits = self._samples.limits[[self._index(n) if n in known else 0 for n in draws]]
         cuts = self._summary.centres[self._boxes.lowest]
-        joined = joining(list(draws.values()), limits, self._gates, self._samples, cuts, PRIORS)
+        joined = Adapter(self._gates, self._samples, cuts, PRIORS).joined([*draws.values()], limits)
         rows = self._rows | {name: len(self._samples) + row for row, name in enumerate(draws)}
         known |= {name: found[name] for name in draws}
         samples = (self._samples + joined)[[0, *rows.values()]]

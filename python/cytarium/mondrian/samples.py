@@ -10,9 +10,11 @@ from cytarium._base.cells import Floats
 from cytarium._base.drift import Drift, fit_drift
 from cytarium.mondrian.gates import Gates, Samples
 from cytarium.mondrian.grid import Doubles, Grid, Indices
-from cytarium.mondrian.priors import BINS, BORROWED_CELLS, GAIN, RANGE, SHIFT, Priors
+from cytarium.mondrian.priors import BINS, BORROWED_CELLS, FIRST, GAIN, RANGE, SHIFT, Priors
 
-_BATCH = 50
+_BATCH, _LAST_STEPS = 50, 2
+# A new sample's first cells take some steps from each of these gains.
+_BRIGHTNESS, _TRIAL_CELLS, _TRIAL_STEPS = (1.0, 0.6, 1.6), 2000, 8
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,8 @@ class Tally:
     squares: Doubles
     histograms: Doubles
     """Of all samples: mixtures by components by markers by bins."""
+    scores: Doubles
+    """The sum of each cell's best score."""
 
     @classmethod
     def of(cls, pool: Pool, gates: Gates, samples: Samples, priors: Priors) -> Self:
@@ -80,7 +84,7 @@ class Tally:
         tally = gates.kernel(samples).tally(list(pool.cells), pool.sizes.cumsum().tolist())
         sums, squares = np.split(tally.moments[..., 2:], 2, axis=-1)
         sizes, weights = tally.moments[..., 0], tally.moments[..., 1]
-        return cls(sizes, weights, sums, squares, tally.histograms.astype(np.float64))
+        return cls(sizes, weights, sums, squares, tally.histograms.astype(np.float64), tally.scores)
 
     def moments(self, gates: Gates) -> tuple[Doubles, Doubles]:
         """Return each component's mean and variances, over all the samples."""
@@ -126,23 +130,46 @@ def moved(samples: Samples, grid: Grid, by: Drift, cuts: Doubles) -> Samples:
     return replace(samples, origins=origins + allowed - values, scales=scales)
 
 
-def adapted(
-    draws: Sequence[Floats],
-    start: Samples,
-    steps: int,
-    gates: Gates,
-    grid: Grid,
-    cuts: Doubles,
-    priors: Priors,
-) -> Samples:
-    """Fit each sample's drift and frequencies to its draw, while all that is shared stays."""
-    done = start[:0]
-    for first in range(0, len(draws), _BATCH):
-        pool, samples = Pool.of(draws[first : first + _BATCH]), start[first : first + _BATCH]
-        for _ in range(steps):
-            tally = Tally.of(pool, gates, samples, priors)
-            offsets = gates.offsets(frequencies(tally.sizes, gates.frequencies))
-            found = drift(tally, gates, gates.means.astype(np.float64), samples, grid, priors)
-            samples = moved(replace(samples, offsets=offsets), grid, found, cuts)
-        done += samples
-    return done
+@dataclass(frozen=True)
+class Adapter:
+    """Fits samples' drift and frequencies, while all that is shared stays."""
+
+    gates: Gates
+    cohort: Samples
+    cuts: Doubles
+    """The usual place of each marker's lowest cuts."""
+    priors: Priors
+
+    def refined(self, draws: Sequence[Floats], start: Samples) -> Samples:
+        """Finish samples that are nearly aligned."""
+        return self._stepped(draws, start, _LAST_STEPS)[0]
+
+    def joined(self, draws: Sequence[Floats], limits: Doubles) -> Samples:
+        """Fit new samples. Each is tried as bright as the cohort, dimmer and brighter."""
+        grid, tries = self.cohort.grid(), len(_BRIGHTNESS)
+        start = replace(self.cohort[[0] * tries * len(draws)], limits=limits.repeat(tries, axis=0))
+        gains = np.where(self.gates.drifting, np.tile(_BRIGHTNESS, len(draws))[:, None], 1)
+        start = moved(start, grid, Drift((1 - gains) * FIRST, gains), self.cuts)
+        some = [draw[:, :_TRIAL_CELLS] for draw in draws for _ in range(tries)]
+        tried, merits = self._stepped(some, start, _TRIAL_STEPS)
+        best = merits.reshape(-1, tries).argmax(axis=1) + tries * np.arange(len(draws))
+        return self.refined(draws, tried[best.tolist()])
+
+    def _stepped(
+        self, draws: Sequence[Floats], start: Samples, steps: int
+    ) -> tuple[Samples, Doubles]:
+        """Return the samples after some EM steps, and their log likelihoods before the last."""
+        gates, grid, priors = self.gates, self.cohort.grid(), self.priors
+        done, merits = start[:0], np.empty(len(draws))
+        for first in range(0, len(draws), _BATCH):
+            batch = slice(first, first + _BATCH)
+            pool, samples = Pool.of(draws[batch]), start[batch]
+            for _ in range(steps):
+                tally = Tally.of(pool, gates, samples, priors)
+                stretch = np.log(samples.scales).sum(axis=1)
+                merits[batch] = tally.scores.mean(axis=0) + pool.sizes * stretch
+                offsets = gates.offsets(frequencies(tally.sizes, gates.frequencies))
+                found = drift(tally, gates, gates.means.astype(np.float64), samples, grid, priors)
+                samples = moved(replace(samples, offsets=offsets), grid, found, self.cuts)
+            done += samples
+        return done, merits

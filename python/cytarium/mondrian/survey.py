@@ -14,6 +14,9 @@ from cytarium.mondrian.levels import Levels, agreement
 from cytarium.mondrian.populations import Populations
 from cytarium.mondrian.priors import RANGE, Priors
 
+# The table's signs can draw a cut to within this part of the gap from a level.
+_MARGIN = 0.2
+
 
 @dataclass(frozen=True)
 class Survey:
@@ -42,13 +45,18 @@ class Survey:
         the `free` boundaries that have two levels: any other cut would just make a sign idle.
         """
         heights = smoothed(histograms(self.places)[0], self.smoothing)[boxes.markers]
-        centres = self.levels.places.mean(axis=0) + np.vstack([0 * spreads, leans])
+        centres = self.levels.places.mean(axis=0) + np.vstack([leans.mean(axis=0), leans])
         # A whole marker says less than a branch, so the prior is wider and valleys count less.
         prior = -0.25 * ((PLACES - centres[..., None]) / spreads[:, None]) ** 2
         prior -= priors.valley / 3 * heights / heights.max(axis=1, keepdims=True)
         searched = (free & (self.levels.peak == 0))[:, None]
         firm = np.where(searched, 1, 10) * prior[0]
         agreeing = agreement(self.places[boxes.markers], boxes.walls, firm, priors.evidence)
+        # A cut past a level would gain by letting a whole population through.
+        low, high = self.levels.places[..., None]
+        reach = np.clip(PLACES, low + _MARGIN * (high - low), high - _MARGIN * (high - low))
+        nearest = np.clip(reach.round().astype(int), 0, len(PLACES) - 1)
+        agreeing = np.minimum(agreeing, np.take_along_axis(agreeing, nearest, axis=1))
         evidence = priors.evidence * agreeing * searched
         return expected(normalized(prior[1:] + evidence)), evidence
 

@@ -134,7 +134,7 @@ class Tree:
                 tally.refuse_stream(tally.add(columns), len(batch))
             return pl.Series(np.ones(len(batch), bool))
 
-        cells = pl.struct(pl.selectors.by_name(used))
+        cells = pl.struct(pl.selectors.by_name(used)).alias("cells")
         return cells.map_batches(check, pl.Boolean, is_elementwise=True)
 
     def predict(self, data: FrameT, *, prefix: str = "") -> FrameT:

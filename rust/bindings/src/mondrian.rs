@@ -146,6 +146,7 @@ impl Votes {
 pub struct Tally {
     moments: Py<PyArray4<f64>>,
     histograms: Py<PyArray4<u32>>,
+    scores: Py<PyArray2<f64>>,
 }
 
 /// A fitted model. The first axis of `means`, `whitening` and `ramps` runs over the mixtures, and
@@ -286,6 +287,7 @@ impl Classifier {
         Ok(Tally {
             moments: tally.moments.into_pyarray(py).unbind(),
             histograms: tally.histograms.into_pyarray(py).unbind(),
+            scores: tally.scores.into_pyarray(py).unbind(),
         })
     }
 }

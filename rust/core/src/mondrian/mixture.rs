@@ -72,6 +72,8 @@ pub(super) struct Block {
     pub probabilities: Vec<Lanes<f32>>,
     /// The component with the best score, as a float.
     pub best: Lanes<f32>,
+    /// That score.
+    pub top: Lanes<f32>,
 }
 
 impl Block {
@@ -87,6 +89,7 @@ impl Block {
             contradictions: zeros(components),
             probabilities: zeros(components),
             best: [0.0; BLOCK],
+            top: [0.0; BLOCK],
         }
     }
 }
@@ -159,6 +162,7 @@ impl Mixture {
             block.distances[component] = distances;
         }
 
+        block.top = top;
         let mut totals = [f32::MIN_POSITIVE; BLOCK];
         let zero = S::f32s::splat(simd, 0.0);
         for (scores, &offset) in block.probabilities.iter_mut().zip(offsets) {

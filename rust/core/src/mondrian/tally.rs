@@ -1,7 +1,7 @@
 //! The sums that one step of the fit needs.
 
 use fearless_simd::{dispatch, prelude::*};
-use ndarray::{Array4, ArrayViewMut2, ArrayViewMut3, Axis};
+use ndarray::{Array2, Array4, ArrayViewMut1, ArrayViewMut2, ArrayViewMut3, Axis};
 use rayon::prelude::*;
 
 use super::mixture::{Block, load, store, vectors, whole};
@@ -24,7 +24,15 @@ pub struct Tally {
     pub moments: Array4<f64>,
     /// Mixtures by components by markers by bins: the cells for which a component scores best.
     pub histograms: Array4<u32>,
+    /// Mixtures by samples: the sum of each cell's best score.
+    pub scores: Array2<f64>,
 }
+
+/// One mixture's part of a [`Tally`].
+type Part<'a> = (
+    (ArrayViewMut3<'a, f64>, ArrayViewMut3<'a, u32>),
+    ArrayViewMut1<'a, f64>,
+);
 
 impl Classifier {
     /// Tallies the cells of every sample, which follow one another and stop at `ends`.
@@ -43,17 +51,19 @@ impl Classifier {
         );
         let mut moments = Array4::zeros((mixtures, ends.len(), components, 2 + 2 * markers));
         let mut histograms = Array4::zeros((mixtures, components, markers, self.bins.into()));
+        let mut scores = Array2::zeros((mixtures, ends.len()));
         let parts = moments.outer_iter_mut().zip(histograms.outer_iter_mut());
-        let parts: Vec<_> = parts.enumerate().collect();
+        let parts: Vec<_> = parts.zip(scores.outer_iter_mut()).enumerate().collect();
         let tasks = parts.into_par_iter().with_max_len(1);
-        tasks.try_for_each(|(mixture, (moments, histograms))| {
+        tasks.try_for_each(|(mixture, part)| {
             dispatch!(control.level(), simd => {
-                self.tally_mixture(simd, mixture, cells, ends, (moments, histograms), control)
+                self.tally_mixture(simd, mixture, cells, ends, part, control)
             })
         })?;
         Ok(Tally {
             moments,
             histograms,
+            scores,
         })
     }
 
@@ -64,7 +74,7 @@ impl Classifier {
         index: usize,
         cells: &Columns,
         ends: &[usize],
-        (mut moments, mut histograms): (ArrayViewMut3<f64>, ArrayViewMut3<u32>),
+        ((mut moments, mut histograms), mut scores): Part,
         control: &Control,
     ) -> Result<()> {
         let (mixture, markers, bins) =
@@ -80,6 +90,10 @@ impl Classifier {
                 self.read(simd, sample, cells, start..start + length, &mut block)?;
                 let offsets = sample.offsets.row(index);
                 mixture.score(simd, &self.scoring, sample, offsets, &mut block);
+                scores[at] += block.top[..length]
+                    .iter()
+                    .map(|&top| f64::from(top))
+                    .sum::<f64>();
                 let parts = sums.chunks_exact_mut(2 + 2 * markers).enumerate();
                 for ((component, sums), mean) in parts.zip(mixture.means.rows()) {
                     if offsets[component] > f32::NEG_INFINITY {

@@ -86,6 +86,7 @@ struct Reference {
     places: Vec<f64>,
     distances: Vec<f64>,
     probabilities: Vec<f64>,
+    top: f64,
 }
 
 fn reference(
@@ -133,7 +134,8 @@ fn reference(
         scores.push(score);
     }
     let total: f64 = scores.iter().map(|score| score.exp()).sum();
-    let doubt = 0.5 / (1.0 + scores.iter().copied().fold(f64::MIN, f64::max).exp());
+    let top = scores.iter().copied().fold(f64::MIN, f64::max);
+    let doubt = 0.5 / (1.0 + top.exp());
     let probability = |j: usize| {
         let divisor = model.scoring.tolerance.as_ref().map_or(1.0, |tolerance| {
             let excess = counts[j] * (1.0 + 8.0 * doubt) / f(tolerance.contradictions[j]) - 1.0;
@@ -145,6 +147,7 @@ fn reference(
         probabilities: (0..LABELS.len()).map(probability).collect(),
         places,
         distances,
+        top,
     }
 }
 
@@ -187,11 +190,13 @@ proptest! {
         let (model, cells) = (model(markers, false, seed), first + second);
         let values = populations(cells, markers, seed);
         let mut moments = Array3::<f64>::zeros((2, LABELS.len(), 2 + 2 * markers));
+        let mut scores = [0.0; 2];
         let mut histograms = Array3::<u32>::zeros((LABELS.len(), markers, 32));
         for (row, cell) in values.rows().into_iter().enumerate() {
             let sample = usize::from(row >= first);
             let found = reference(&model, 1, &model.samples[sample], cell);
             let shares = &found.probabilities;
+            scores[sample] += found.top;
             for (j, &share) in shares.iter().enumerate() {
                 let weight = share / found.distances[j];
                 moments[[sample, j, 0]] += share;
@@ -210,6 +215,9 @@ proptest! {
             for ((sample, j, at), &want) in moments.indexed_iter() {
                 let got = tally.moments[[1, sample, j, at]];
                 assert_close(got, want, 0.3 + 1e-4 * want.abs(), (level, sample, j, at));
+            }
+            for (&got, want) in tally.scores.row(1).iter().zip(scores) {
+                assert_close(got, want, 1e-4 * (1 + cells) as f64, level);
             }
             let counts = tally.histograms.outer_iter().nth(1).unwrap();
             let moved: u32 = counts.iter().zip(&histograms).map(|(a, b)| a.abs_diff(*b)).sum();
