@@ -9,6 +9,8 @@ import numpy as np
 import polars as pl
 import pytest
 from gating_cases import blobs, table
+from hypothesis import given
+from hypothesis import strategies as st
 
 import cytarium as cy
 
@@ -178,3 +180,28 @@ def test_bad_data_is_named(lineages):
 def test_an_arrays_types_are_objects_even_if_all_are_named(lineages):
     types, _ = lineages[2].predict(np.array([[4.0, 0, 4]]))
     assert (types.dtype, types.tolist()) == (object, ["T4"])
+
+
+@given(st.data())
+def test_any_table_and_cells_give_probabilities(data):
+    markers, count = data.draw(st.integers(1, 4)), data.draw(st.sampled_from([1, 3, 40, 600]))
+    entry = st.sampled_from(["-", "+", "-", "+", None, None, "mid", "++"])
+    row = st.tuples(*[entry] * markers).filter(any)
+    signs = data.draw(st.lists(row, min_size=1, max_size=5, unique=True))
+    rng = np.random.default_rng(data.draw(st.integers(0, 99)))
+    shapes = [
+        np.zeros(count),
+        rng.poisson(1.5, count),
+        rng.normal(4 * rng.integers(0, 2, count), 0.4),
+        np.r_[1e30, rng.normal(size=count - 1)],
+        rng.lognormal(9, 1, count),
+    ]
+    columns = {name: data.draw(st.sampled_from(shapes)) for name in "ABCD"[:markers]}
+    cells = pl.DataFrame(columns).with_columns(sample=rng.integers(0, 3, count))
+    rows = table(**{f"t{index}": row for index, row in enumerate(signs)})
+    options = data.draw(st.sampled_from([{}, {"by": "sample"}, {"sweeps": 0}, {"lifetime": 0}]))
+    gates = cy.Mondrian.fit(cells, rows, chains=data.draw(st.sampled_from([1, 7])), **options)
+    shares = gates.probabilities(cells).select(pl.selectors.starts_with("p_")).to_numpy()
+    assert np.allclose(shares.sum(axis=1), 1, atol=1e-4) and (shares >= 0).all()
+    assert gates.cuts["position"].is_finite().all() and len(gates.tree().predict(cells)) == count
+    assert set(gates.advise(cells).absent) <= set(gates.cell_types)

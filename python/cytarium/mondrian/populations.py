@@ -42,7 +42,7 @@ class Populations:
 
     @classmethod
     def find(cls, places: Floats, smoothing: Doubles, zero: Doubles, depth: float) -> Self:
-        """Split the cells at the deepest valley under `depth`, and each side again, while any is left.
+        """Split the cells at the deepest valley under `depth`, then each side, and so on.
 
         `places` is markers by cells, and `zero` is the place of each marker's value 0.
         """

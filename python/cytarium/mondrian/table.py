@@ -64,15 +64,15 @@ class MarkerTable:
 
     def frame(self) -> pl.DataFrame:
         """Return the table as a frame that `read_marker_table` reads back."""
-        levels = pl.DataFrame(self.levels, schema=list(self.markers), orient="row").fill_nan(None)
-        if np.isin(self.levels[~np.isnan(self.levels)], [-1, 1]).all():
-            levels = levels.fill_null(0).cast(pl.Int8)
-        else:
-            words = {f"{level:.1f}": words[0] for level, words in _LEVELS.items()}
-            levels = levels.select(pl.all().cast(pl.String).replace(words))
-        if any(self.parents):
-            levels.insert_column(0, pl.Series("parent", self.parents))
-        return levels.insert_column(0, pl.Series("cell_type", self.types))
+        names = {"cell_type": self.types} | ({"parent": self.parents} if any(self.parents) else {})
+        columns = [pl.Series(name, values) for name, values in names.items()]
+        plain = np.isin(self.levels[~np.isnan(self.levels)], [-1, 1]).all()
+        for marker, levels in zip(self.markers, self.levels.T, strict=True):
+            words = [None if np.isnan(x) else _LEVELS.get(x, [str(x)])[0] for x in levels.tolist()]
+            columns.append(
+                pl.Series(marker, np.nan_to_num(levels).astype("i1") if plain else words)
+            )
+        return pl.DataFrame(columns)
 
 
 def read_marker_table(table: TableLike, columns: Collection[str] | None) -> MarkerTable:
