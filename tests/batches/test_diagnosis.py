@@ -79,7 +79,9 @@ def test_a_cluster_belongs_to_a_batch_but_not_through_one_sample_or_its_size():
     table = pl.DataFrame(rows, ["sample", "batch", "cluster", "count"], orient="row")
     found = cy.batches.clusters_by_batch(table, counts="count")
     assert found.filter("belongs").select("cluster", "batch").rows() == [("first", "a")]
-    assert found.filter(cluster="everywhere")["share"][0] == pytest.approx(0.42, abs=0.02)
+    assert found.filter(cluster="everywhere")["share"][0] == pytest.approx(
+        1 / (1 + 300 / 304 / (9000 / 9800)), abs=0.002
+    )
     (axes,) = cy.plot.batch_shares(found).axes
     assert axes.get_yticklabels()[0].get_text() == "* first"
 
@@ -93,3 +95,9 @@ def test_the_pictures_show_each_sample_and_batch():
     lines = cy.plot.histograms(cells.lazy(), MARKERS, by="day").axes[0].collections[0]
     peaks = [line[line[:, 1].argmax(), 0] for line in lines.get_segments()]
     np.testing.assert_allclose(peaks, [0, 2, 4], atol=0.6)
+
+
+def test_one_odd_sample_is_no_finding():
+    odd = pl.col("sample") == "s0"
+    cells = study(2).with_columns(pl.col("A") + 5 * odd, note=odd)
+    assert not cy.batches.diagnose(cells, MARKERS, group="arm").findings

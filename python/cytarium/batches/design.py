@@ -116,7 +116,7 @@ def require_linked(
     """
     pairs = list(zip(batches, groups, strict=True))
     for some in (pairs, [pair for pair in pairs if pair[1] is not None]):
-        linked, levels = {name for name, _ in some[:1]}, set()
+        linked, levels = {name for name, _ in some[:1]}, set[str | None]()
         while len(levels) < len(found := {level for name, level in some if name in linked}):
             linked, levels = {name for name, level in some if level in found}, found
         if apart := [(name, level) for name, level in some if name not in linked]:

@@ -17,7 +17,7 @@ from cytarium._base.sampling import draw_per_group, groups_of, members
 # Cells drawn from each sample, and the fewest that place one.
 _CELLS, _FEWEST = 2000, 20
 _QUANTILES = np.linspace(0.05, 0.95, 10)
-_ALPHA = 0.01
+_ALPHA = 0.05
 # A cluster belongs to a batch that has this share of it, in at least so many cells.
 _OWNED, _OWNED_CELLS = 0.85, 20
 
@@ -117,24 +117,20 @@ def _explain(
     profiles: Doubles, sheet: pl.DataFrame, names: list[str], group: str | None
 ) -> pl.DataFrame:
     """Return the table of `Diagnosis.columns`."""
-    from scipy.special import fdtrc
-
     groups = distinct_rows(sheet, [group])[1] if group else np.zeros(len(sheet), np.intp)
+    arms = _indicators(groups)
+    whole, before = _Residual(profiles), _Residual(profiles, arms)
     rows: list[dict[str, Any]] = []
     for name in names:
         levels = distinct_rows(sheet, [name])[1]
-        terms, kept = _terms(sheet.get_column(name), levels)
-        if kept.sum() < 3:
-            continue
-        values, arms = profiles[kept], _indicators(groups[kept])
-        whole, alone = _Residual(values), _Residual(values, terms[kept])
-        before, after = _Residual(values, arms), _Residual(values, arms, terms[kept])
+        terms = _terms(sheet.get_column(name), levels)
+        alone = _Residual(profiles, terms)
         if not 0 < alone.freedom < whole.freedom or whole.variance <= 1e-12:
             continue
-        p = None
-        if (added := before.freedom - after.freedom) and after.freedom:
-            ratio = max(before.squares - after.squares, 0) / added / max(after.variance, 1e-30)
-            p = float(fdtrc(before.dimensions * added, before.dimensions * after.freedom, ratio))
+        # One odd sample is no finding, so the oddest with a level to itself is not tested.
+        oddness = np.square(profiles).sum(axis=1) * (np.bincount(levels)[levels] == 1)
+        kept = np.arange(len(levels)) != (oddness.argmax() if oddness.any() else -1)
+        p = _test(profiles[kept], arms[kept], terms[kept])
         nested = len(set(zip(levels, groups, strict=True))) == levels.max() + 1 < len(levels)
         rows.append(
             {
@@ -152,14 +148,24 @@ def _explain(
     return table.sort("explained", descending=True, maintain_order=True)
 
 
-def _terms(column: pl.Series, levels: Indices) -> tuple[Doubles, np.ndarray]:
-    """Return a column's terms in a regression, and the samples that can test them."""
+def _test(profiles: Doubles, known: Doubles, added: Doubles) -> float | None:
+    """Return the p-value of an F test for the `added` terms, if they can be tested."""
+    from scipy.special import fdtrc
+
+    before, after = _Residual(profiles, known), _Residual(profiles, known, added)
+    if not (0 < after.freedom < before.freedom and before.variance > 1e-12):
+        return None
+    spent = before.freedom - after.freedom
+    ratio = max(before.squares - after.squares, 0) / spent / max(after.variance, 1e-30)
+    return float(fdtrc(before.dimensions * spent, before.dimensions * after.freedom, ratio))
+
+
+def _terms(column: pl.Series, levels: Indices) -> Doubles:
+    """Return a column's terms in a regression: its levels, or the ranks of a measurement."""
     numbers = column.cast(pl.String).cast(pl.Float64, strict=False).to_numpy()
     if levels.max() + 1 > len(levels) / 2 + 1 and np.isfinite(numbers).all():
-        ranks = np.unique(numbers, return_inverse=True)[1]
-        return ranks[:, None].astype(np.float64), np.ones(len(levels), bool)
-    # A level with one sample fits it whatever it holds.
-    return _indicators(levels), np.bincount(levels)[levels] > 1
+        return np.unique(numbers, return_inverse=True)[1][:, None].astype(np.float64)
+    return _indicators(levels)
 
 
 def _indicators(levels: Indices) -> Doubles:

@@ -13,12 +13,16 @@ from cytarium._base.cells import Floats
 from cytarium._base.drift import fit_drift
 from cytarium._base.groups import Codes, Doubles, Indices
 from cytarium._base.progress import progress
-from cytarium._base.sampling import choose
+from cytarium._base.sampling import choose, members
 from cytarium.batches.warp import Warp
 
 _KNOTS = 12
+# The anchors' quantiles, each of which counts as the mean of its cells, with this variance.
+_QUANTILES, _QUANTILE_VARIANCE = np.linspace(0.01, 0.99, 40), 0.1
 # Rounds of fitting. In the first few, the populations sharpen and only lines are fitted.
-_ROUNDS, _WARM_UP = 70, 20
+_ROUNDS, _WARM_UP = 90, 30
+# All but the last rounds use only this many of the cells.
+_LAST, _EARLY_CELLS = 20, 20_000
 # A population of this many cells has half the weight of the largest.
 _ENOUGH = 100
 # Added to the populations' variances when cells are moved, to blend the moves more widely.
@@ -26,8 +30,8 @@ _SOFTNESS = 0.15
 
 
 class Settings(NamedTuple):
-    populations: int = 24
-    blur: tuple[float, float] = 0.1, 0.01
+    populations: int = 28
+    blur: tuple[float, float] = 0.3, 0.04
     """Added to every population's variances, at the start and after the warm-up."""
     shift: float = 1.0
     """The prior standard deviations of a marker's shift, its gain, and the bend of its curve."""
@@ -35,15 +39,15 @@ class Settings(NamedTuple):
     bend: float = 0.15
     biology: float = 0.1
     """How far a population's mean lies from its marker's curve."""
-    move: float = 0.2
+    move: float = 0.3
     """The most that the prior standard deviation of a population's own move can be."""
-    reach: float = 0.6
+    reach: float = 0.45
     """Populations move together within this root-mean-square distance over the markers."""
-    own_frequencies: float = 1.0
-    """1 if each batch has its own mix of populations, and 0 if all have the same."""
+    anchored: bool = False
+    """Whether the cells are anchors, with the same frequencies and quantiles in all batches."""
 
 
-WITH_ANCHORS = Settings(own_frequencies=0.0, biology=0.03)
+WITH_ANCHORS = Settings(anchored=True, biology=0.03)
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,7 @@ class Axes(NamedTuple):
     @classmethod
     def of(cls, draw: Draw) -> Self:
         low, high = np.quantile(draw.values, [0.002, 0.998], axis=1).astype(np.float64)
-        values, batches = np.clip(draw.values.T, low, high), draw.cell_batches
+        values, batches = np.clip(draw.values.T.astype(np.float64), low, high), draw.cell_batches
         unit = (values - _means(values, batches)[batches]).std(axis=0)
         unit[unit <= 1e-6 * np.abs(high)] = 1
         return cls(low, np.maximum(high, low + unit), unit)
@@ -85,6 +89,8 @@ def fit(draw: Draw, axes: Axes, settings: Settings, seed: int, *, onto_first: bo
     first, last = settings.blur
     with progress("Aligning batches", _ROUNDS) as advance:
         for turn in range(_ROUNDS):
+            if turn == _ROUNDS - _LAST:
+                model.use(len(draw.strata))
             model.update(first * (last / first) ** min(turn / _WARM_UP, 1), turn >= _WARM_UP)
             advance(1)
     return model.warp(axes)
@@ -108,10 +114,16 @@ class _Model:
         values = (draw.values.T - axes.low) / axes.unit
         # Far enough out for any batch's curve, and near enough to keep float32 finite.
         values = np.clip(values, -top, 2 * top)
-        self.columns = list(np.ascontiguousarray(values.T, np.float32))
+        self.values, self.seed = values.astype(np.float32), seed
+        self.use(max(_EARLY_CELLS // len(draw.batches), 5 * _ENOUGH))
 
         sizes = np.bincount(draw.cell_batches)[:, None]
         self.trust = sizes / (sizes + _ENOUGH)
+        self.quantiles = np.array(
+            [np.quantile(values[own], _QUANTILES, axis=0) for own in members(draw.strata)]
+            if settings.anchored
+            else np.empty((len(draw.batches), 0, len(top)))
+        )
         centres = _means(values, draw.strata)
         offsets = np.zeros((draw.batches.max() + 1, len(top)))
         for _ in range(_WARM_UP):
@@ -130,7 +142,14 @@ class _Model:
         self.weights = np.ones(shape[:2])
         self.moves = self.widenings = np.zeros((len(offsets), *shape[1:]))
 
+    def use(self, count: int) -> None:
+        """Fit to at most this many cells of each stratum from now on."""
+        strata = members(self.draw.strata)
+        rows = np.concatenate([own[choose(len(own), count, self.seed)] for own in strata])
+        self.cells = list(np.ascontiguousarray(self.values[rows].T)), self.draw.strata[rows]
+
     def update(self, blur: float, in_full: bool) -> None:
+        """Share the cells among the populations, then fit those and the batches to the shares."""
         batches, groups = self.draw.batches, self.draw.groups
         still = np.zeros(self.means.shape)
         sizes, means, variances = Warp.of(
@@ -142,7 +161,7 @@ class _Model:
             spreads=np.sqrt(self.spreads**2 + blur),
             shifts=still,
             slopes=still,
-        ).moments(self.columns, self.draw.strata)
+        ).moments(*self.cells)
 
         # The common populations, in each group and over all.
         say = sizes / (1 + sizes / _ENOUGH)
@@ -154,8 +173,7 @@ class _Model:
             for x, overall in zip(plain, (self.centres, self.widths), strict=True)
         )
         shares = (sizes[..., 0] + 1) / (sizes[..., 0] + 1).sum(axis=1, keepdims=True)
-        usual = _means(shares, groups)[groups]
-        self.weights = usual * (shares / usual) ** self.settings.own_frequencies
+        self.weights = _means(shares, groups)[groups] if self.settings.anchored else shares
 
         # Each batch's populations as it measured them, one spread to either side of the mean.
         says, sizes = _sums(say, batches), _sums(sizes, batches)
@@ -176,6 +194,12 @@ class _Model:
         """Regress each batch's points on the common ones: a line, then a smooth bend."""
         priors = self.settings
         sizes, variances = np.tile(sizes / 2, (2, 1)), np.tile(self.widths**2 + 0.01, (2, 1))
+        if priors.anchored:
+            more = self._anchor_quantiles()
+            points, common, sizes, variances = (
+                np.concatenate(pair, axis=-2)
+                for pair in zip((points, common, sizes, variances), more, strict=True)
+            )
         offsets, gains = fit_drift(
             points,
             sizes[..., 0],
@@ -201,6 +225,18 @@ class _Model:
         rises = np.clip(np.diff(measured), self.knots[:, 1:2] / 4, self.knots[:, 1:2] * 4)
         rising = np.concatenate([np.zeros_like(rises[..., :1]), rises.cumsum(axis=-1)], axis=-1)
         self.measured = rising + (measured - rising).mean(axis=-1, keepdims=True)
+
+    def _anchor_quantiles(self) -> tuple[Doubles, ...]:
+        """Return the anchors' quantiles as further points, with common values, sizes, variances."""
+        batches, groups = self.draw.batches, self.draw.groups
+        common = _means(through(self.quantiles, self.measured[batches], self.knots), groups)
+        points = np.zeros((len(self.measured), *common.shape))
+        points[batches, groups] = self.quantiles
+        sizes = np.zeros((*points.shape[:-1], 1))
+        sizes[batches, groups] = np.bincount(self.draw.strata)[:, None, None] / len(_QUANTILES)
+        common = common.reshape(-1, len(self.knots))
+        points, sizes = (x.reshape(len(x), len(common), -1) for x in (points, sizes))
+        return points, common, sizes, np.full_like(common, _QUANTILE_VARIANCE)
 
     def _fit_moves(self, gaps: Doubles, excess: Doubles, sizes: Doubles, says: Doubles) -> None:
         """Smooth what the curves leave over the populations, as a Gaussian process."""

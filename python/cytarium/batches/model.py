@@ -9,7 +9,7 @@ from polars.selectors import by_name
 
 from cytarium._base.cells import Cells, Frame, Markers, marker_names, require_markers, schema_of
 from cytarium._base.checks import listing, valid_seed
-from cytarium._base.groups import codes, distinct
+from cytarium._base.groups import codes, distinct, levels_of
 from cytarium._base.model import Model, State
 from cytarium._base.names import unused
 from cytarium._base.scale import Scale, ScaleTally
@@ -176,15 +176,17 @@ class BatchCorrection(Model):
 
     def _correct(self, cells: Cells, runs: Batches) -> Outputs:
         assert isinstance(cells.data, pl.DataFrame)
-        labels, known = cells.data.get_column(self.batch), pl.Series(self.batches)
+        labels = cells.data.get_column(self.batch)
+        levels = levels_of(labels)
+        places = codes(levels.cast(pl.String), pl.Series(self.batches))
+        if len(new := levels.filter(places == len(self.batches))):
+            raise ValueError(
+                f"This correction does not know {self.batch!r} {listing(new)}. "
+                "Add it with `extend`, or use `apply`."
+            )
         corrected = np.empty((len(self.markers), len(cells)), np.float32)
         for rows, columns in runs:
-            index = codes(labels[rows].cast(pl.String), known)
-            if len(new := labels[rows].filter(index == len(known))):
-                raise ValueError(
-                    f"This correction does not know {self.batch!r} {listing(new.unique().sort())}. "
-                    "Add it with `extend`, or use `apply`."
-                )
+            index = places[codes(labels[rows], levels)]
             self._warp.correct(columns, index, list(corrected[:, rows]))
         return dict(zip(self.markers, corrected, strict=True))
 

@@ -32,7 +32,7 @@ class Warp:
     spreads: Floats
     shifts: Floats
     slopes: Floats
-    freedom: ClassVar[float] = 8.0
+    freedom: ClassVar[float] = 20.0
     """The degrees of freedom of a population's Student-t distribution."""
 
     @classmethod
