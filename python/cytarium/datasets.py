@@ -11,7 +11,15 @@ from cytarium._base.cells import MAX_MARKERS, Floats
 from cytarium._base.checks import valid_seed, whole
 from cytarium._base.runtime import threads
 
-__all__ = ["COFACTOR", "marker_names", "marker_table", "panel", "simulate", "truth"]
+__all__ = [
+    "COFACTOR",
+    "marker_names",
+    "marker_table",
+    "panel",
+    "simulate",
+    "simulate_events",
+    "truth",
+]
 
 COFACTOR = 5.0
 """The arcsinh cofactor that turns `simulate(raw=True)` into `simulate()`."""
@@ -41,6 +49,25 @@ _TYPES = (
     _Type("Plasmacytoid DC", 0.4, 0.4, "HLA-DR CD4 CD45RA CD123 CD38"),
     _Type("Basophil", 0.5, 0.5, "CD123 CD38 CD11b", "CD25 CD33 CD45RO"),
 )
+
+
+class _Event(NamedTuple):
+    name: str | None
+    share: float
+    length: float
+    dna: float
+    cisplatin: float
+    stain: float
+
+
+_ARTIFACTS = (
+    _Event(None, 0.8, 25, 600, 3, 1),
+    _Event("debris", 0.1, 14, 20, 2, 0.08),
+    _Event("doublet", 0.03, 42, 1200, 6, 1),
+    _Event("dead", 0.07, 25, 550, 500, 0.5),
+)
+_DOUBLET, _DEAD = 2, 3
+_BATCH_GAINS = (1.8, 0.6, 1.5, 0.7, 2.0, 1.0, 0.55)
 
 # The first seven tell all types apart. Functional markers start with "p".
 _NAMED = (
@@ -164,6 +191,46 @@ def simulate(
     label = pl.Series("label", [kind.name for kind in _TYPES]).gather(types)
     described = [column.gather(sample_of) for column in sheet]
     return pl.DataFrame([*map(pl.Series, names, values), *described, label])
+
+
+def simulate_events(
+    events: int = 150_000, markers: int = _DEFAULT_MARKERS, *, patients: int = 12, seed: int = 0
+) -> pl.DataFrame:
+    """Return the cohort of `simulate(raw=True)` as a mass cytometer would record it.
+
+    A tenth of the events are debris, 7% are dead cells and 3% doublets; their `label` says so.
+    Half of the patients are in a second `batch`, in which each marker is brighter or dimmer. The
+    channels `Time`, `Event_length`, `DNA1` and `Cisplatin` come before the markers.
+    """
+    cells, names = (
+        simulate(events, markers, patients=patients, raw=True, seed=seed),
+        marker_names(markers),
+    )
+    rng, count = np.random.default_rng((seed, 1)), len(cells)
+    kinds = rng.choice(len(_ARTIFACTS), count, p=[kind.share for kind in _ARTIFACTS])
+    length, dna, dye, stain = np.array([kind[2:] for kind in _ARTIFACTS]).T[:, kinds]
+    later = cells["patient"].to_physical().to_numpy() >= (patients + 1) // 2
+    values = cells[names].to_numpy() * stain[:, None]
+    # A doublet carries a second cell's markers, and antibodies stick to a dead cell.
+    values[kinds == _DOUBLET] += rng.permutation(cells[names].to_numpy())[kinds == _DOUBLET]
+    values[kinds == _DEAD] += rng.gamma(2, 8, (np.count_nonzero(kinds == _DEAD), len(names)))
+    values[later] *= np.resize(_BATCH_GAINS, len(names))
+    means = {"Event_length": length, "DNA1": dna, "Cisplatin": dye}
+    channels = {name: mean * rng.lognormal(0, 0.15, count) for name, mean in means.items()}
+    measured = pl.DataFrame(
+        {"Time": rng.exponential(3, count), **channels, **dict(zip(names, values.T, strict=True))}
+    )
+    label = pl.Series([kind.name for kind in _ARTIFACTS]).gather(kinds)
+    return (
+        measured.hstack(cells.drop(names))
+        .with_columns(
+            pl.col("Time").cum_sum().over("sample"),
+            pl.col("Event_length").round(),
+            batch=pl.Series(["A", "B"]).gather(later.astype(np.uint8)),
+            label=pl.coalesce(label, "label"),
+        )
+        .cast({pl.Float64: pl.Float32})
+    )
 
 
 def _sign(kind: _Type, marker: str) -> int | None:

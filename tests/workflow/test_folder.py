@@ -72,7 +72,7 @@ def test_a_run_never_replaces_its_input(small, tmp_path, quick):
     with pytest.raises(ValueError, match=r"'cells\.parquet'.*which this run reads"):
         quick(out / "cells.parquet", out, overwrite=True)
     with pytest.raises(ValueError, match=r"'model\.npz'.*which this run reads"):
-        pipeline.apply(out, small.folder, out, overwrite=True)
+        cy.apply(out, small.folder, out, overwrite=True)
 
 
 def test_two_runs_cannot_share_a_folder(small, tmp_path, quick):

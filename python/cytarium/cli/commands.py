@@ -82,6 +82,9 @@ GateOption = Annotated[
     list[str] | None,
     _option("STEP:GATE", "Change the clean-up, as in 'debris: FSC-A < 30000' or 'dead: off'."),
 ]
+AnchorOption = Annotated[
+    str | None, _option("CONDITION", "The sample in every batch, as in 'donor == NY068'.")
+]
 ColorOption = Annotated[str | None, _option("COLUMN", "Colour embedding.png by this column.")]
 DeviceOption = Annotated[str, _option("auto|cpu|gpu", "Where the map is trained and applied.")]
 ThreadsOption = Annotated[
@@ -123,6 +126,10 @@ def run(
     ] = None,
     no_clean: NoCleanOption = False,
     gate: GateOption = None,
+    batch: Annotated[
+        str | None, _option("COLUMN", "Correct the markers for these batches.")
+    ] = None,
+    anchor: AnchorOption = None,
     table: Annotated[str | None, _option("FILE", "A marker table, to name cell types by.")] = None,
     control: Annotated[
         list[str] | None,
@@ -172,6 +179,7 @@ def apply(
     dataset: DatasetOption = None,
     no_clean: NoCleanOption = False,
     gate: GateOption = None,
+    anchor: AnchorOption = None,
     group: GroupOption = None,
     levels: LevelsOption = None,
     pair: PairOption = None,

@@ -8,7 +8,7 @@ from cytarium.cli.terminal import say, say_table
 from cytarium.io import Header, read_header
 from cytarium.io.paths import FCS_SUFFIXES, PARQUET_SUFFIXES, TEXT_SUFFIXES, find_files
 from cytarium.io.tables.cells import TableFile
-from cytarium.study import Study
+from cytarium.study import Study, cleaning
 from cytarium.study.folder import MODEL
 from cytarium.study.log import describe_choices, plural
 
@@ -51,7 +51,11 @@ def _show_cells(path: Path, keywords: bool) -> None:
     else:
         _show_header(path, read_header(path), keywords)
     try:
-        lines = list(describe_choices(*cytarium.io.open_cohort(path)))
+        cohort, panel = cytarium.io.open_cohort(path)
+        lines = list(describe_choices(cohort, panel))
+        if cohort.events:
+            cleanup = cleaning.fitted(cleaning.planned(cohort, panel), cohort, None)
+            lines += repr(cleanup).splitlines()
     except ValueError as error:
         lines = [f"It would stop: {error}"]
     say("What `cytarium run` would choose:")
@@ -92,11 +96,17 @@ def _show_model(path: Path) -> None:
     model = cytarium.load(path)
     say(f"{path}: {model!r}")
     if not isinstance(model, Study):
-        say(f"Markers: {', '.join(getattr(model, 'markers', []))}")
+        if markers := getattr(model, "markers", None):
+            say(f"Markers: {', '.join(markers)}")
         return
     rows = ((e.channel, e.marker, e.use, e.transform or "none") for e in model.panel.entries)
     say_table(["channel", "marker", "class", "transform"], rows)
     for text in model.keep:
         say(f"Keeps: {text}")
-    if model.gates:
-        say(f"Cell types: {', '.join(model.gates.cell_types)}")
+    say(repr(model.cleanup) if model.cleanup else "No clean-up")
+    if correction := model.correction:
+        anchors = f", by the anchors {model.anchor}" * bool(model.anchor)
+        say(f"Corrects {correction.batch}: {', '.join(correction.batches)}{anchors}")
+    if gates := model.gates:
+        within = {name: f"{name} (in {parent})" for name, parent in gates.parents.items()}
+        say(f"Cell types: {', '.join(within.get(name, name) for name in gates.cell_types)}")

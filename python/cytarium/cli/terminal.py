@@ -17,9 +17,10 @@ _SPELLINGS = {
     r"`(unit|block)='([^']+)'`": r"--\1 \2",
     r"`cuts`": "--cut",
     r"`controls`": "--control",
+    r"`anchors`": "--anchor",
     r"`(samples|panel|markers|cofactor|compensate|common|keep|grid|clusters|layout|seed|group"
     r"|levels|pair|block|color|device|overwrite|out|dataset|unit|covariates|trend|interaction"
-    r"|method|gate|table|control|cut|labels|pooled)(?:=True)?`": r"--\1",
+    r"|method|gate|table|control|cut|labels|pooled|batch|anchor)(?:=True)?`": r"--\1",
 }
 
 

@@ -60,6 +60,13 @@ Limit: TypeAlias = tuple[str, str, float, str | None, float]
 """A column, a sign such as "<", a position, and for a slanted line another column and a slope."""
 
 
+class Removal(Protocol):
+    """A gate of a clean-up, which removes the events that meet all the limits of any region."""
+
+    @property
+    def regions(self) -> Iterable[Iterable[Limit]]: ...
+
+
 def open_originals(
     files: Paths | Cohort,
     markers: Sequence[str],

@@ -1,7 +1,7 @@
 """The `Mondrian` model."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self, overload
@@ -332,12 +332,14 @@ class Mondrian(Model):
         samples: TableLike | None = None,
         sample: object = None,
         cells: Frame | None = None,
+        cleanup: Mapping[str, gatingml.Removal] | None = None,
     ) -> pl.DataFrame:
         """Write `tree(sample)` as Gating-ML 2.0, for use on the original `files`.
 
         Say how their values were transformed for the fit, with the `panel`, the arcsinh `cofactor`
         or a `transform`; `compensate` and `samples` are those of `read_fcs`. Returns `agreement`
-        on the files' cells, or on `cells` if given, with the id of each type's `gate`.
+        on the files' cells, or on `cells` if given, with the id of each type's `gate`. With
+        `cleanup=cleanup.gates_of(sample)`, fitted on the same values, the tree hangs below those.
         """
         originals, panel = gatingml.open_originals(
             files, self.markers, panel=panel, cofactor=cofactor, transform=transform,
@@ -346,6 +348,8 @@ class Mondrian(Model):
         leaves = [(sides, leaf.cell_type) for sides, leaf in self.tree(sample).leaves()]
         chosen = gatingml.files_with(originals, self.by or "sample", sample)
         document = gatingml.Document(chosen, panel.transforms)
+        for step, removal in (cleanup or {}).items():
+            document.add_cleanup(step, removal.regions)
         ids = document.add_tree(leaves)
         # This also refuses transforms that do not lead to the scale that the gates were fitted on.
         report = self.agreement(

@@ -40,7 +40,7 @@ class Checks:
             return {}
         kind, chance = pl.col("cell_type"), pl.col("cell_type_probability")
         needed = distinct("sample", self.markers, "cell_type")
-        labellings = {SURE: pl.when(chance >= _CONFIDENT).then(kind)}
+        labellings: dict[str, pl.Expr] = {SURE: pl.when(chance >= _CONFIDENT).then(kind)}
         if self.pooled:
             labellings[POOLED] = gates.pooled().expr().struct.field("cell_type")
         counts, centres = {}, {}

@@ -1,7 +1,7 @@
 """The significant results about named populations, each with what weakens it."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,11 +12,14 @@ from cytarium._base.groups import distinct
 from cytarium.stats import Design, DesignWarning, abundance
 from cytarium.stats.design import ALPHA
 from cytarium.study.comparing import SIGNIFICANT, described, test_medians, test_shares
+from cytarium.study.correcting import is_continuous
+from cytarium.study.diagnosing import Batches
 from cytarium.study.doubts import POOLED
 from cytarium.study.model import Study
 from cytarium.study.review import levels_by_type
 
 Row = dict[str, Any]
+Tests = dict[tuple[Any, ...], Row]
 
 # A result rests on few cells if a typical sample has fewer than this many.
 _FEW = 20
@@ -42,11 +45,11 @@ def _results(kind: str, shares: pl.DataFrame | None, medians: pl.DataFrame | Non
     return pl.concat(found, how="diagonal").drop_nulls("population")
 
 
-def _by_key(results: pl.DataFrame) -> dict[tuple[Any, ...], Row]:
+def _by_key(results: pl.DataFrame) -> Tests:
     return {tuple(row[key] for key in _KEYS): row for row in results.rows(named=True)}
 
 
-def _holds(finding: Row, others: Mapping[tuple[Any, ...], Row]) -> bool:
+def _holds(finding: Row, others: Tests) -> bool:
     """Whether another analysis finds the same direction, at p <= 0.05 before adjustment."""
     other = others.get(tuple(finding[key] for key in _KEYS))
     if other is None or other["p_value"] is None or other["effect"] is None:
@@ -62,10 +65,9 @@ class Evidence:
     design: Design
     samples: pl.DataFrame
     tables: Mapping[str, pl.DataFrame]
+    batches: Batches | None
     checked_counts: pl.DataFrame
     checked_medians: pl.DataFrame
-    batches: Sequence[str] = ()
-    """The columns that may stand for batches."""
 
     def tabulate(self) -> dict[str, pl.DataFrame]:
         """Return `findings` and, if some cut follows the group, `pooled_changes`."""
@@ -94,6 +96,7 @@ class Evidence:
                 if (of_markers or row["marker"] is None) and not _holds(row, others)
             ]
             weak = [*self._of_cuts(row), *self._of_size(row, sizes), *self._of_cleanup(row)]
+            weak += self._of_owners(row)
             weak += [text for text, others in adjusted.items() if not _holds(row, others)]
             yield row | {
                 "population": names[row["population"]],
@@ -115,7 +118,7 @@ class Evidence:
         return {str(number): name for number, name in clusters["cluster", "cluster_name"].rows()}
 
     @cached_property
-    def _rechecked(self) -> dict[str, tuple[dict[tuple[Any, ...], Row], bool]]:
+    def _rechecked(self) -> dict[str, tuple[Tests, bool]]:
         """For each check of the gates: its results, and whether they cover the markers."""
         if not (gates := self.study.gates):
             return {}
@@ -145,14 +148,20 @@ class Evidence:
         added = {"found_with": pl.String, "other_effect": pl.Float64, "other_p_value": pl.Float64}
         return pl.DataFrame(rows, _RESULT | added).drop("kind")
 
-    def _adjusted(self, kind: str) -> dict[str, dict[tuple[Any, ...], Row]]:
+    def _adjusted(self, kind: str) -> dict[str, Tests]:
         """Test again within the batches of each column that the design ignores."""
-        found = {}
-        for name in (name for name in self.batches if name not in self.design.columns):
-            # As text that is no number, so that the batches are categories.
-            labels = pl.format("{} {}", pl.lit(name), pl.selectors.by_name(name).cast(pl.String))
+        if not self.batches:
+            return {}
+        sheet, found = self.batches.diagnosis.samples, dict[str, Tests]()
+        for name in (name for name in self.batches.suspects if name not in self.design.columns):
+            values = sheet.get_column(name).cast(pl.String)
+            # As text that is no number, batches are fitted as categories.
+            values = values if is_continuous(values) else "batch " + values.fill_null("")
+            labels = pl.col("sample").replace_strict(sheet["sample"], values, default=None)
             shares, centres = (
-                self.tables[f"{kind}_{table}"].with_columns(labels.fill_null("none").alias(name))
+                self.tables[f"{kind}_{table}"]
+                .with_columns(labels.alias(name))
+                .filter(labels.is_not_null())
                 for table in ("abundance", "medians")
             )
             design = replace(
@@ -194,6 +203,13 @@ class Evidence:
             moving = distinct(tests.filter("follows_group")["marker"])
             if used := [marker for marker in moving if marker in self._levels[row["population"]]]:
                 yield f"the cut on {', '.join(used)} follows {self.design.group}"
+
+    def _of_owners(self, row: Row) -> Iterator[str]:
+        if row["kind"] == "cluster" and (shares := self.tables.get("batch_clusters")) is not None:
+            own = shares.filter("belongs", cluster=int(row["population"]))
+            yield from (
+                f"it belongs to {name} {batch}" for name, batch in own["column", "batch"].rows()
+            )
 
     def _of_cleanup(self, row: Row) -> Iterator[str]:
         if (tests := self.tables.get("cleanup_tests")) is not None:

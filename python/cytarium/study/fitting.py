@@ -22,8 +22,14 @@ def fit(drawn: Drawn, preprocessing: Preprocessing, settings: FitSettings, devic
     som = som.metacluster(settings.clusters or som.suggest_k())
     if settings.layout != "grid":
         som = som.with_layout(settings.layout, seed=seed)
-    keep = tuple(preprocessing.conditions)
-    study = Study(preprocessing.panel, som, None, keep, cleanup=preprocessing.cleanup)
+    study = Study(
+        preprocessing.panel,
+        som,
+        keep=tuple(preprocessing.conditions),
+        cleanup=preprocessing.cleanup,
+        correction=preprocessing.correction,
+        anchor=settings.batching.anchor if settings.batching else None,
+    )
     if settings.gating is None:
         return study
     gates = settings.gating.fit(cells, seed)

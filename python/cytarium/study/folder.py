@@ -26,6 +26,7 @@ TABLES = (
     *("findings", "sample_quality", "removed", "clusters", "cell_types"),
     *("cleanup", "cleanup_gates", "cleanup_tests"),
     *("unclear_cuts", "cut_tests", "pooled_changes"),
+    *("sample_map", "sheet_columns", "batch_clusters", "batch_shifts"),
     *("cluster_abundance", "cluster_medians", "cluster_tests", "cluster_marker_tests"),
     *("cell_type_abundance", "cell_type_medians", "cell_type_tests", "cell_type_marker_tests"),
     *("cuts", "sample_cuts", "outlying_samples", "table_advice", "export_agreement"),

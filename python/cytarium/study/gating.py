@@ -3,7 +3,6 @@
 import re
 import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -14,14 +13,14 @@ from cytarium._base.checks import listing
 from cytarium._base.names import candidates, match_names, unused
 from cytarium._base.spreadsheets import TableLike
 from cytarium._base.text import read_number
-from cytarium.io import Cohort, condition
+from cytarium.io import Cohort
 from cytarium.mondrian.inputs import read_limits
 from cytarium.mondrian.model import Mondrian
 from cytarium.mondrian.table import MarkerTable, read_marker_table
 from cytarium.study.draws import Carried
 from cytarium.study.folder import digest
 from cytarium.study.labels import read_labels
-from cytarium.study.preprocessing import FILE_ROW, Preprocessing
+from cytarium.study.preprocessing import FILE_ROW, Preprocessing, sample_condition
 
 _CUT = re.compile(r"(?P<marker>.+?)(?:\s+in\s+(?P<sample>.+))?:(?P<sign>\s*[<>]?)=?(?P<at>[^:]+)")
 
@@ -127,15 +126,6 @@ def _controls(
         for marker in (_marker(name, markers, "control") for name in names.split(",")):
             tests[marker] = tests[marker] | test if marker in tests else test
     return tests
-
-
-def sample_condition(text: str, cohort: Cohort, samples: pl.DataFrame, option: str) -> pl.Expr:
-    """Parse a condition, and refuse one on the sheet's columns that no sample meets."""
-    test = condition(text, cohort)
-    with suppress(pl.exceptions.ColumnNotFoundError):
-        if samples.filter(test).is_empty():
-            raise ValueError(f"No sample meets {text!r}. Check `{option}` against the sheet.")
-    return test
 
 
 def _cuts(

@@ -7,10 +7,14 @@ from pathlib import Path
 from typing import Any, Self
 
 import polars as pl
+from polars.selectors import by_name
 
 from cytarium._base.files import PathLike
+from cytarium._base.groups import distinct
 from cytarium._base.model import Model, State, load
 from cytarium._base.spreadsheets import TableLike
+from cytarium.batches import BatchCorrection
+from cytarium.batches.design import batches_in
 from cytarium.cleanup import Cleanup
 from cytarium.io import Cohort, Panel
 from cytarium.io.errors import warn
@@ -19,7 +23,8 @@ from cytarium.io.read import Compensate
 from cytarium.mondrian.model import Mondrian
 from cytarium.som.model import Som
 from cytarium.study import cleaning
-from cytarium.study.draws import Drawn
+from cytarium.study.correcting import Batching
+from cytarium.study.draws import Carried, Drawn
 from cytarium.study.export import write_gates
 from cytarium.study.folder import MODEL, signature
 from cytarium.study.preprocessing import Preprocessing, open_files
@@ -48,7 +53,7 @@ def origins_of(cohort: Cohort) -> dict[str, str]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Study(Model):
-    """All that `cytarium.run` fits: a panel, filters, a clean-up, a clustered map and gates.
+    """All that `cytarium.run` fits: a panel, filters, a clean-up, a correction, a map and gates.
 
     `dataclasses.replace(study, som=...)` gives one with other clusters, names or layout.
     """
@@ -63,6 +68,9 @@ class Study(Model):
     """The signature of each sample's files, which tells a known sample from a namesake."""
     cleanup: Cleanup | None = None
     """Each sample's gates for artifacts, on compensated values before their transform."""
+    correction: BatchCorrection | None = None
+    anchor: str | None = None
+    """The condition that picks the anchors of a later batch."""
 
     def __post_init__(self) -> None:
         if self.som.clusters is None:
@@ -78,6 +86,11 @@ class Study(Model):
     def compared(self) -> list[str]:
         """The markers whose medians are tested: the functional ones or, with none, all."""
         return self.panel.functional or self.panel.lineage
+
+    @property
+    def exported(self) -> Mondrian | None:
+        """The gates, if they hold for the original files. Gating-ML cannot correct a batch."""
+        return None if self.correction else self.gates
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
@@ -103,7 +116,7 @@ class Study(Model):
     ) -> pl.LazyFrame:
         """Return the cells of other files, cleaned, transformed, embedded and gated, lazily.
 
-        New samples are read once now, to adapt the clean-up and the gates to them.
+        New samples are read once now, to adapt the clean-up, the correction and the gates.
         """
         options: dict[str, Any] = {"compensate": compensate, "dataset": dataset}
         cohort, _ = open_files(paths, samples, self.panel, self.keep, **options)
@@ -122,9 +135,10 @@ class Study(Model):
         """Write the clean-up and the tree as Gating-ML: one sample's own, or the cohort's.
 
         `files` are the originals, which name the channels. Returns the id of each type's gate.
+        The tree is left out if it cuts on corrected values, which those files do not hold.
         """
         cohort, _ = open_files(files, None, self.panel, (), compensate=compensate)
-        return write_gates(path, cohort, self.panel, self.cleanup, self.gates, sample)
+        return write_gates(path, cohort, self.panel, self.cleanup, self.exported, sample)
 
     def label(self, cells: pl.LazyFrame, *, device: str = "auto") -> pl.LazyFrame:
         """Add the map's and the gates' columns to transformed cells of samples with cuts."""
@@ -137,21 +151,40 @@ class Study(Model):
     def preprocessing(self, cohort: Cohort) -> Preprocessing:
         """Return the filters and transforms, bound to the columns of `cohort`."""
         owned = result_columns(gated=self.gates is not None)
-        return replace(Preprocessing.of(cohort, self.panel, self.keep, owned), cleanup=self.cleanup)
+        bound = Preprocessing.of(cohort, self.panel, self.keep, owned)
+        return replace(bound, cleanup=self.cleanup, correction=self.correction)
 
     def adapted(self, cohort: Cohort, executor: Executor | None = None) -> Self:
-        """Return a study whose clean-up and gates cover the cohort's new samples too."""
-        study = self
+        """Return a study that covers the cohort's new samples and batches too."""
+        study, batching, new = self, self._batching(cohort), self._new_samples(cohort)
         if self.cleanup:
             cleanup = cleaning.suited(self.cleanup, cohort, self.panel)
             study = replace(self, cleanup=cleaning.fitted(cleanup, cohort, executor))
-        if not self.gates or not (new := self._new_samples(cohort)):
+        if not batching and not new:
             return study
-        drawn = Drawn.of(cohort, study.preprocessing(cohort), self.gates.markers, 0, executor)
-        if (theirs := drawn.cells.filter(pl.col("sample").is_in(new))).is_empty():
+        markers = distinct(*(model.markers for model in (self.correction, self.gates) if model))
+        uncorrected = replace(study, correction=None).preprocessing(cohort)
+        batch = [self.correction.batch] if self.correction else []
+        carried = (
+            batching.carried if batching else Carried({n: by_name(n).as_expr() for n in batch})
+        )
+        cells = Drawn.of(cohort, uncorrected, markers, 0, executor, carried).cells
+        if self.correction:
+            correction = batching.extend(self.correction, cells) if batching else self.correction
+            study, cells = replace(study, correction=correction), correction.apply(cells)
+        if not self.gates or (theirs := cells.filter(pl.col("sample").is_in(new))).is_empty():
             return study
         gates = self.gates.adapt(theirs, again=True)
         return replace(study, gates=gates, origins={**self.origins, **origins_of(cohort)})
+
+    def _batching(self, cohort: Cohort) -> Batching | None:
+        """Return what aligns the cohort's new batches, if it has any."""
+        if not (correction := self.correction):
+            return None
+        known = correction.batch in cohort.schema
+        if known and {*batches_in(cohort.scan(), correction.batch)} <= {*correction.batches}:
+            return None
+        return Batching.of(cohort, cohort.samples, correction.batch, correction.group, self.anchor)
 
     def _new_samples(self, cohort: Cohort) -> list[str]:
         """Return the samples that need cuts of their own: new ones, and namesakes of old ones."""
@@ -169,13 +202,15 @@ class Study(Model):
             "keep": list(self.keep),
             "origins": dict(self.origins),
             "cleanup": self.cleanup,
+            "correction": self.correction,
+            "anchor": self.anchor,
         }
 
     @classmethod
     def _from_format_1(cls, state: State) -> State:
-        return state | {"cleanup": None}
+        return state | dict.fromkeys(["cleanup", "correction", "anchor"])
 
     @classmethod
     def _from_state(cls, state: State) -> Self:
-        panel, keep = Panel.from_state(state["panel"]), tuple(state["keep"])
-        return cls(panel, state["som"], state["gates"], keep, state["origins"], state["cleanup"])
+        read: State = {"panel": Panel.from_state(state["panel"]), "keep": tuple(state["keep"])}
+        return cls(**state | read)

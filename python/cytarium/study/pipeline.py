@@ -15,6 +15,7 @@ from cytarium.io.read import Compensate, PanelLike
 from cytarium.stats import Design
 from cytarium.study import cleaning
 from cytarium.study.command import Command
+from cytarium.study.correcting import Batching
 from cytarium.study.folder import MODEL, Folder
 from cytarium.study.gating import Gating
 from cytarium.study.log import Log
@@ -22,7 +23,7 @@ from cytarium.study.model import Study, result_columns
 from cytarium.study.preprocessing import Preprocessing, open_files
 from cytarium.study.report.writer import ReportWriter
 from cytarium.study.results import Results
-from cytarium.study.settings import FitSettings
+from cytarium.study.settings import FitSettings, describing_column
 from cytarium.study.stages import Run
 
 
@@ -40,6 +41,8 @@ def run(
     keep: str | Iterable[str] = (),
     clean: bool = True,
     gate: str | Iterable[str] = (),
+    batch: str | None = None,
+    anchor: str | None = None,
     table: TableLike | None = None,
     control: str | Iterable[str] | Mapping[str, str] = (),
     cut: str | Iterable[str] | Mapping[str, float | str] = (),
@@ -83,6 +86,8 @@ def run(
         keep: Conditions such as "DNA1 > 100", on values before their transform.
         clean: Remove clogs, beads, debris, doublets and dead cells before any fit.
         gate: Your own gates for that, such as "debris: FSC-A < 30000" or "dead: off".
+        batch: The column that names batches. The markers are corrected for them before any fit.
+        anchor: The sample that was run in every batch, such as "donor == NY068".
         table: A marker table, to name cell types by. Several samples each get their own cuts.
         control: The cells that are negative in a marker, such as "CD69: dose == 0".
         cut: Pinned cuts, such as "CD4: 2", "CD4: 1.5 to 2.5" or "CD4 in SAMPLE: 2".
@@ -119,13 +124,22 @@ def run(
             raise ValueError(f"{error.problem} It is in {draft}: give that as `panel`.") from None
         owned = result_columns(gated=table is not None)
         preprocessing = Preprocessing.of(cohort, used, keep, owned)
-        job = Run.checked(cohort, preprocessing, design, color, device, executor, folder, told)
+        if batch is None and anchor is not None:
+            raise ValueError("`anchor` needs `batch`: the column that names the batches.")
+        batch = batch and describing_column("batch", batch, cohort, preprocessing)
+        job = Run.checked(
+            cohort, preprocessing, design, batch, color, device, executor, folder, told
+        )
+        batching = (
+            Batching.checked(cohort, job.samples, batch, anchor, job.comparison) if batch else None
+        )
         gating = Gating.checked(cohort, preprocessing, job.samples, **guides)
-        fitting = FitSettings.checked(grid, clusters, layout, seed, gating, preprocessing)
+        fitting = FitSettings.checked(grid, clusters, layout, seed, gating, batching, preprocessing)
         cleanup = cleaning.planned(cohort, used, gate) if clean else None
         job.announce()
         settings = {"samples": samples, "panel": panel, **reading, "keep": keep}
-        settings |= {"clean": clean, "gate": gate, **guides, "grid": fitting.grid}
+        settings |= {"clean": clean, "gate": gate, "batch": batch, "anchor": anchor}
+        settings |= {**guides, "grid": fitting.grid}
         settings |= {"clusters": clusters, "layout": layout, "seed": seed, **design}
         command = Command("run", paths, settings | {"color": color, "device": device, "out": out})
         with folder.working(), ReportWriter() as writer:
@@ -143,6 +157,7 @@ def apply(
     dataset: int | None = None,
     clean: bool = True,
     gate: str | Iterable[str] = (),
+    anchor: str | None = None,
     group: str | None = None,
     levels: Sequence[Any] | None = None,
     pair: str | None = None,
@@ -162,14 +177,18 @@ def apply(
     """Run a saved study on other files, with its panel, filters, clean-up, map and gates.
 
     This is `cytarium apply`. `model` is a `Study`, its file or the folder of a run. Nothing is
-    refitted, but the clean-up and the cuts adapt to each new sample. A study that was saved without
-    a clean-up is applied without one. The other arguments are those of `run`.
+    refitted, but the clean-up and the cuts adapt to each new sample, and a new batch is aligned to
+    the others. A study that was saved without a clean-up is applied without one. The other
+    arguments are those of `run`.
     """
     require_polars()
     paths, gate = _listed(paths), _gates(gate, clean)
     study = model if isinstance(model, Study) else Study.load(model)
     if gate and not study.cleanup:
         raise ValueError("The study was saved without a clean-up, so `gate` has none to change.")
+    if anchor is not None and not (study.correction and study.correction.anchored):
+        raise ValueError("The study has no correction by anchors, so it cannot use `anchor`.")
+    study = replace(study, anchor=anchor or study.anchor)
     study = study if clean else replace(study, cleanup=None)
     design = _design(
         group, levels, pair, block, unit, covariates, trend, interaction, interaction_levels, method
@@ -180,14 +199,18 @@ def apply(
     told = Log(log)
     with told.noting_warnings():
         cohort, _ = open_files(paths, samples, study.panel, study.keep, **reading)
-        preprocessing = replace(study.preprocessing(cohort), cleanup=None)
-        job = Run.checked(cohort, preprocessing, design, color, device, executor, folder, told)
+        preprocessing = replace(study.preprocessing(cohort), cleanup=None, correction=None)
+        batch = study.correction.batch if study.correction else None
+        batch = batch if batch in cohort.schema else None
+        job = Run.checked(
+            cohort, preprocessing, design, batch, color, device, executor, folder, told
+        )
         if study.cleanup:
             cleanup = cleaning.suited(study.cleanup, cohort, study.panel, gate)
             study = replace(study, cleanup=cleanup)
         job.announce()
-        settings = {"samples": samples, **reading, "clean": clean, "gate": gate, **design}
-        settings |= {"color": color, "device": device, "out": out}
+        settings = {"samples": samples, **reading, "clean": clean, "gate": gate, "anchor": anchor}
+        settings |= {**design, "color": color, "device": device, "out": out}
         with folder.working(), ReportWriter() as writer:
             study = study.adapted(cohort, executor)
             return job.finish(study, Command("apply", [model, *paths], settings), writer, [])

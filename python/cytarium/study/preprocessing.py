@@ -1,16 +1,18 @@
-"""From a file's events to the cells that models see: filtered, cleaned, then transformed."""
+"""From a file's events to the cells that models see: filtered, cleaned, transformed, corrected."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, Self
 
 import polars as pl
+from polars.selectors import by_name
 
 from cytarium._base.names import fold, unused
 from cytarium._base.spreadsheets import TableLike
+from cytarium.batches import BatchCorrection
 from cytarium.cleanup.model import ARTIFACT, Cleanup
 from cytarium.io import Cohort, CohortFile, Panel, condition, open_cohort
 from cytarium.io.fcs.events import AT_LIMIT
@@ -42,6 +44,17 @@ def open_files(
     return open_cohort(paths, samples=samples, panel=panel, flag_limits=flag, skip=skip, **options)
 
 
+def sample_condition(text: str, cohort: Cohort, samples: pl.DataFrame, option: str) -> pl.Expr:
+    """Parse a condition, and refuse one on the sheet's columns that no sample meets."""
+    if not isinstance(text, str):
+        raise ValueError(f"`{option}` takes a condition as text, such as 'dose == 0', not {text}.")
+    test = condition(text, cohort)
+    with suppress(pl.exceptions.ColumnNotFoundError):
+        if samples.filter(test).is_empty():
+            raise ValueError(f"No sample meets {text!r}. Check `{option}` against the sheet.")
+    return test
+
+
 @contextmanager
 def naming_files(files: Sequence[CohortFile]) -> Iterator[None]:
     """Put the name of the file into an error about its cells."""
@@ -58,7 +71,7 @@ def naming_files(files: Sequence[CohortFile]) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """A panel, conditions and a clean-up, bound to one cohort's columns."""
+    """A panel, conditions, a clean-up and a correction, bound to one cohort's columns."""
 
     panel: Panel
     conditions: Mapping[str, pl.Expr]
@@ -67,6 +80,7 @@ class Preprocessing:
     renamed: Mapping[str, str]
     """The new names of input columns that results would otherwise replace."""
     cleanup: Cleanup | None = None
+    correction: BatchCorrection | None = None
 
     @classmethod
     def of(cls, cohort: Cohort, panel: Panel, keep: Sequence[str], owned: Collection[str]) -> Self:
@@ -81,11 +95,20 @@ class Preprocessing:
         return [*self.panel.lineage, *self.panel.functional]
 
     def cells(self, events: pl.LazyFrame) -> pl.LazyFrame:
-        """Return the events that meet every condition and are no artifact, transformed."""
+        """Return the events that meet every condition and are no artifact, as models see them."""
         kept = self._kept(events)
         if self.cleanup:
             kept = kept.filter(self.cleanup.expr().is_null())
-        return self.panel.apply(kept).rename(dict(self.renamed))
+        cells = self.panel.apply(kept)
+        if self.correction:
+            # `apply` would first run the whole query to look for new batches.
+            name, order = (
+                unused("corrected", cells.collect_schema()),
+                cells.collect_schema().names(),
+            )
+            cells = cells.with_columns(self.correction.expr().alias(name))
+            cells = cells.drop(by_name(self.correction.markers)).unnest(name).select(by_name(order))
+        return cells.rename(dict(self.renamed))
 
     def artifacts(self, events: pl.LazyFrame) -> pl.LazyFrame:
         """Return what the clean-up removes from one file, transformed, with the reason and row."""

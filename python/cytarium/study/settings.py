@@ -15,6 +15,7 @@ from cytarium._base.runtime import optional
 from cytarium.io import Cohort
 from cytarium.som.grid import valid_grid
 from cytarium.stats import Design, abundance
+from cytarium.study.correcting import Batching
 from cytarium.study.gating import Gating
 from cytarium.study.log import all_of
 from cytarium.study.preprocessing import Preprocessing
@@ -25,7 +26,7 @@ TABLE_COLUMNS = (
     *("cluster", "cluster_name", "cell_type", "count", "percent", "lower", "upper"),
     *("events", "uncovered", "percent_uncovered", "flagged", "percent_unassigned"),
     *("phenotype", "agreement", "runner_up", "runner_up_share", "parent", "percent_of_parent"),
-    *("artifact", "kept"),
+    *("artifact", "map_x", "map_y", "drawn_cells"),
 )
 
 
@@ -38,6 +39,7 @@ class FitSettings:
     layout: str
     seed: int
     gating: Gating | None
+    batching: Batching | None
 
     @classmethod
     def checked(
@@ -47,6 +49,7 @@ class FitSettings:
         layout: str,
         seed: int,
         gating: Gating | None,
+        batching: Batching | None,
         preprocessing: Preprocessing,
     ) -> Self:
         sides = valid_grid(grid)
@@ -68,11 +71,16 @@ class FitSettings:
                 f"The results have columns named {listing(taken)}, so no marker can be. Give a "
                 "panel that renames or leaves out those channels."
             )
-        return cls(sides, clusters, layout, valid_seed(seed), gating)
+        return cls(sides, clusters, layout, valid_seed(seed), gating, batching)
 
     def state(self) -> dict[str, Any]:
         """Return every choice as plain values."""
-        return {**vars(self), "gating": self.gating and self.gating.state()}
+        batching = self.batching and (
+            self.batching.batch,
+            self.batching.group,
+            self.batching.anchor,
+        )
+        return {**vars(self), "gating": self.gating and self.gating.state(), "batching": batching}
 
 
 def describing_column(role: str, name: str, cohort: Cohort, preprocessing: Preprocessing) -> str:
@@ -108,9 +116,10 @@ class Comparison(Design):
             return None
         column = partial(describing_column, cohort=cohort, preprocessing=preprocessing)
         roles = ("group", "pair", "block", "unit", "interaction")
-        found = {role: column(role, given[role]) for role in roles if role in given}
+        found: dict[str, Any] = {role: column(role, given[role]) for role in roles if role in given}
         covariates = tuple(column("covariates", name) for name in given.get("covariates", ()))
-        return cls(**given | found | {"covariates": covariates})
+        found["covariates"] = covariates
+        return cls(**given | found)
 
 
 def left_out(cohort: Cohort, samples: pl.DataFrame) -> Iterator[str]:

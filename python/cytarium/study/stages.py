@@ -23,8 +23,9 @@ from cytarium.stats import check_design
 from cytarium.study import cleaning
 from cytarium.study import parts as part_files
 from cytarium.study.command import Command
+from cytarium.study.diagnosing import Batches
 from cytarium.study.doubts import Checks
-from cytarium.study.draws import Drawn
+from cytarium.study.draws import Carried, Drawn
 from cytarium.study.export import common_gates, write_gates
 from cytarium.study.findings import Evidence
 from cytarium.study.fitting import fit
@@ -84,6 +85,7 @@ class Run:
         cohort: Cohort,
         preprocessing: Preprocessing,
         design: Mapping[str, Any],
+        batch: str | None,
         color: str | None,
         device: str,
         executor: Executor | None,
@@ -95,7 +97,8 @@ class Run:
             raise ValueError(f"`executor` must be a concurrent.futures.Executor, not {executor!r}.")
         choose_engine(device, Workload(1, 1, 1))
         comparison = Comparison.named(cohort, preprocessing, design)
-        samples = describe_samples(cohort, preprocessing, comparison.columns if comparison else [])
+        columns = distinct(comparison.columns if comparison else None, batch)
+        samples = describe_samples(cohort, preprocessing, columns)
         comparison = comparison and check_design(comparison, samples)
         if color is not None:
             added = [
@@ -122,24 +125,36 @@ class Run:
         stamps = map(part_files.stamp, self.cohort.files)
         planned = cleanup and cleanup._state()
         key = digest(__version__, self.device, settings.state(), reading, planned, *stamps)
-        model, notes = saved = [self.folder.saved / f"{key}.{kind}" for kind in ("npz", "json")]
+        saved = [self.folder.saved / f"{key}.{kind}" for kind in ("npz", "json", "arrow")]
+        model, notes, uncorrected = saved
         if model.exists():
             self.log.say("Resuming with the model of the stopped run.")
             for note in json.loads(notes.read_bytes()):
                 self.log.note(note)
             return Study.load(model), saved
-        earlier, study = len(self.log.notes), self._fit(settings, cleanup)
+        earlier, study = len(self.log.notes), self._fit(settings, cleanup, uncorrected)
         notes.write_text(json.dumps(self.log.notes[earlier:]))
         replace(study, origins=origins_of(self.cohort)).save(model)
         return Study.load(model), saved
 
-    def _fit(self, settings: FitSettings, cleanup: Cleanup | None) -> Study:
+    def _fit(self, settings: FitSettings, cleanup: Cleanup | None, uncorrected: Path) -> Study:
         cleanup = cleanup and cleaning.fitted(cleanup, self.cohort, self.executor)
-        preprocessing, gating = replace(self.preprocessing, cleanup=cleanup), settings.gating
-        markers = distinct(preprocessing.panel.lineage, gating and gating.table.markers)
-        carried = gating and gating.carried
+        preprocessing = replace(self.preprocessing, cleanup=cleanup)
+        gating, batching, carried = settings.gating, settings.batching, Carried()
+        markers = preprocessing.markers if batching else preprocessing.panel.lineage
+        markers = distinct(markers, gating.table.markers if gating else None)
+        for guide in (gating, batching):
+            carried |= guide.carried if guide else Carried()
         drawn = Drawn.of(self.cohort, preprocessing, markers, settings.seed, self.executor, carried)
         self._require_design(drawn.cells["sample"].unique())
+        if batching:
+            self.log.say(f"Aligning the batches of {batching.batch!r}.")
+            correction = batching.fit(drawn.cells, markers, settings.seed)
+            even_draw(drawn.cells.lazy(), len(drawn.cells), [*markers, "sample"]).write_ipc(
+                uncorrected
+            )
+            preprocessing = replace(preprocessing, correction=correction)
+            drawn = replace(drawn, cells=correction.apply(drawn.cells))
         self.log.say(f"Fitting the map{' and the gates' * bool(gating)}.")
         return fit(drawn, preprocessing, settings, self.device)
 
@@ -174,6 +189,13 @@ class Run:
             log.choose(cleaning.describe(tables["cleanup"], tables["cleanup_gates"]))
         for note in warnings_in(tables):
             log.note(note)
+        for note in (
+            contents.batches.notes(tables.get("batch_clusters")) if contents.batches else ()
+        ):
+            log.note(note)
+        if kept := [path for path in saved if path.suffix == ".arrow" and path.exists()]:
+            before = self._diagnose(study, pl.read_ipc(kept[0].read_bytes()))
+            contents = replace(contents, uncorrected=before)
         release_memory()
         short = ShortPaths((file.path for file in self.cohort.files), command.paths)
         writer.write(contents, staged, command, log, short)
@@ -227,10 +249,15 @@ class Run:
         labels = [n for n in own if n.casefold().removeprefix("input_") in _LABEL_COLUMNS]
         cells = for_drawing(cells, labels, self.color)
         design = comparison.columns if comparison else []
-        wanted = distinct(self.preprocessing.markers, gates and gates.markers, labels, design)
+        markers = distinct(self.preprocessing.markers, gates.markers if gates else None)
+        wanted = distinct(markers, labels, design, self._descriptive)
         shown = even_draw(cells, total, {*wanted, *self.preprocessing.owned, "sample"})
         whole = shown if len(shown) == total else cells
         tables |= tabulate(study, parts, whole, self.samples, comparison)
+        if study.correction:
+            tables["batch_shifts"] = study.correction.shifts()
+        if batches := self._diagnose(study, shown):
+            tables |= batches.tabulate(tables["cluster_abundance"])
         ids = self._export(study)
         if gates:
             tables |= review_gates(gates, shown, self.samples)
@@ -239,18 +266,40 @@ class Run:
             tables["export_agreement"] = agreed.with_columns(gate) if ids else agreed
         if comparison:
             checked = (part_files.gather(parts, f"checked_{n}") for n in ("counts", "medians"))
-            tables |= Evidence(study, comparison, self.samples, tables, *checked).tabulate()
+            tables |= Evidence(
+                study, comparison, self.samples, tables, batches, *checked
+            ).tabulate()
         label = next((name for name in labels if 1 < shown[name].n_unique() <= _MOST_LABELS), None)
         color = self.color or ("cell_type" if gates else label or "cluster")
-        return Contents(study, cells, shown, total, tables, comparison, label, color, self.cohort)
+        return Contents(
+            study, cells, shown, total, tables, comparison, label, color, self.cohort, batches
+        )
+
+    @property
+    def _descriptive(self) -> list[str]:
+        """The files' own columns that may describe their samples."""
+        own = (
+            name for name in self.cohort.files[0].columns if name not in self.preprocessing.renamed
+        )
+        return [name for name in own if not self.cohort.schema[name].is_float()]
+
+    def _diagnose(self, study: Study, cells: pl.DataFrame) -> Batches | None:
+        markers = self.preprocessing.markers
+        batch = study.correction.batch if study.correction else None
+        return Batches.of(cells, markers, self._descriptive, self.samples, self.comparison, batch)
 
     def _export(self, study: Study) -> dict[str | None, str]:
         """Write the cohort's gates as Gating-ML, and return the id of each type's gate."""
-        if not study.gates and not (study.cleanup and common_gates(study.cleanup, self.cohort)):
+        if study.gates and not study.exported:
+            self.log.note(
+                f"The cell types are not in {GATING_ML}: they are cut on corrected values, and "
+                "Gating-ML cannot say how to correct a file"
+            )
+        if not study.exported and not (study.cleanup and common_gates(study.cleanup, self.cohort)):
             return {}
         path = self.folder.staged / GATING_ML
         try:
-            return write_gates(path, self.cohort, study.panel, study.cleanup, study.gates)
+            return write_gates(path, self.cohort, study.panel, study.cleanup, study.exported)
         except ValueError as error:
             self.log.note(f"There is no {GATING_ML}. {error}")
             return {}

@@ -38,7 +38,7 @@ def tabulate(
     if study.cleanup:
         removed = gather(parts, "artifacts")
         tables |= cleaning.tabulate(study.cleanup, removed, counts, samples, comparison)
-    total = counts["count"].sum()
+    total = int(counts["count"].sum())
     profiles = _with_percent(medians(cells, markers, by="cluster"), total)
     tables["clusters"] = _clusters(study, counts, profiles)
     shares = {"cluster": abundance(counts, "cluster", counts="count")}

@@ -10,6 +10,7 @@ import polars as pl
 from cytarium._base.sampling import choose, take_frame
 from cytarium.io import Cohort
 from cytarium.stats.design import ALPHA
+from cytarium.study.diagnosing import Batches
 from cytarium.study.model import Study
 from cytarium.study.settings import Comparison
 
@@ -64,6 +65,10 @@ class Contents:
     color: str
     """The column that colours the main picture."""
     cohort: Cohort
+    batches: Batches | None
+    """How the samples differ, in the values that were analysed."""
+    uncorrected: Batches | None = None
+    """The same before a correction that this run fitted."""
 
     @property
     def populations(self) -> list[str]:
