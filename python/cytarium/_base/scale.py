@@ -119,7 +119,8 @@ class Scale:
         shape = self.shape and Shape(
             self.shape.quantiles[markers], self.shape.correlations[np.ix_(markers, markers)]
         )
-        return Scale(self.low[markers], self.high[markers], self.raw, shape)
+        raw = self.raw and bool(self.high[markers].min() > _RAW)
+        return Scale(self.low[markers], self.high[markers], raw, shape)
 
     def state(self) -> State:
         shape = self.shape and dict(vars(self.shape))
