@@ -33,6 +33,14 @@ def test_the_saved_models_give_the_cells_their_columns(full):
     assert "pS6" not in som.markers
 
 
+def test_the_picture_is_tsne_and_clusters_have_phenotypes_and_stability(full):
+    som, table = full.results.study.som, pl.read_csv(full.out / "clusters.csv")
+    assert (som.positions == som.with_layout("tsne").positions).all()
+    assert dict(table["cluster", "phenotype"].rows()) == som.suggest_names()
+    assert table["stability"].is_between(0, 1).all()
+    assert table["stability"].median() > 0.85
+
+
 def test_tables_agree_with_the_cells(full):
     cells = full.results.cells.collect()
     for population in ("cluster", "cell_type"):

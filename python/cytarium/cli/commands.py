@@ -153,7 +153,7 @@ def run(
     method: MethodOption = None,
     grid: Annotated[str, _option("WxH", "The sides of the map.")] = "24x24",
     clusters: Annotated[int | None, _option("K", "How many clusters. By default, chosen.")] = None,
-    layout: Annotated[str, _option("NAME", "grid, stretch, tsne or umap.")] = "grid",
+    layout: Annotated[str, _option("NAME", "tsne, grid, stretch or umap.")] = "tsne",
     color: ColorOption = None,
     seed: Annotated[int, _option("N", "The same seed gives the same results.")] = 0,
     device: DeviceOption = "auto",

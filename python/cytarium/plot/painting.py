@@ -180,7 +180,7 @@ def _write_names(axes: Axes, spots: Raster, names: list[str]) -> None:
         x, y = centres.flat[score.argmax()], rows.flat[score.argmax()]
         under = (np.abs(columns - x) < half) & (np.abs(rows - y) < tall + 0.5 / COARSE)
         if spots.counts[layer][under].sum() > _HIDDEN * spots.counts[layer].sum():
-            y += (2 * tall + 0.5 / COARSE) * (1 if y < 0.9 else -1)
+            y += (1.4 * tall + 0.5 / COARSE) * (1 if y < 0.9 else -1)
         taken.append((x, y, half, tall))
         axes.text(
             left + x * (right - left),

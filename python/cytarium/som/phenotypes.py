@@ -15,7 +15,8 @@ _MOST = 0.75
 # A name starts with up to so many high markers, and has at most so many in all.
 _HIGH_MARKERS, _MARKERS = 2, 5
 # It is long enough once the other clusters' cells that fit it add up to this much of one cluster.
-_ALIKE = 0.3
+# One under the second share of its size counts in proportion.
+_ALIKE, _RIVAL = 0.3, 0.1
 # A marker is "+" or "-" if its low level is under this share of its high level, and this many
 # times its noise below it. Otherwise all cells may have it, or none, and it is "hi" or "lo".
 _NEGATIVE, _CLEAR = 0.6, 2.0
@@ -31,7 +32,8 @@ def phenotypes(
     # A logistic curve stands in for the normal distribution of a node's cells.
     spreads = np.maximum(statistics.spreads, 0.1 * statistics.noise)
     above = 0.5 + 0.5 * np.tanh(0.85 * (points - (low + high) / 2) / spreads)
-    weights = shares / np.bincount(index, shares)[index]
+    sizes = np.bincount(index, shares)
+    weights = shares / sizes[index]
     highs = np.array([np.bincount(index, weights * share) for share in above.T]).T
     signed = (low < _NEGATIVE * high) & (high - low > _CLEAR * statistics.noise)
     clarity = (high - low) / statistics.noise * np.where(signed, 1, 0.5)
@@ -40,7 +42,9 @@ def phenotypes(
 
     names = []
     for cluster, own in enumerate(highs):
-        chosen = _telling(own, np.delete(highs, cluster, axis=0), lineage)
+        others = np.arange(len(highs)) != cluster
+        rivalry = np.minimum(sizes[others] / (_RIVAL * sizes[cluster]), 1)
+        chosen = _telling(own, highs[others], rivalry, lineage)
         chosen.sort(key=lambda marker: (own[marker] < 0.5, -lineage[marker]))
         signs = np.where(own > 0.5, np.where(signed, "+", "hi"), np.where(signed, "-", "lo"))
         names.append(" ".join(markers[marker] + signs[marker] for marker in chosen) or "Mixed")
@@ -62,16 +66,20 @@ def _levels(values: NDArray[np.float64], weights: NDArray[np.float64]) -> tuple[
 
 
 def _telling(
-    own: NDArray[np.float64], others: NDArray[np.float64], lineage: NDArray[np.float64]
+    own: NDArray[np.float64],
+    others: NDArray[np.float64],
+    alike: NDArray[np.float64],
+    lineage: NDArray[np.float64],
 ) -> list[int]:
     """Choose markers one by one, each ruling out the most of the other clusters that still fit.
 
     A high marker counts double, and the first are those that best show a `lineage`.
     `own` and the rows of `others` are the shares of a cluster's cells that are high in each marker.
+    `alike` is how much each of the others matters.
     """
     high = own > 0.5
     purity = np.where(high, own, 1 - own)
-    fits, alike = np.where(high, others, 1 - others), np.ones(len(others))
+    fits = np.where(high, others, 1 - others)
     worth = np.where(purity >= _MOST, lineage * (2 * purity - 1), 0)
     chosen: list[int] = []
     while len(chosen) < _MARKERS and worth.any():

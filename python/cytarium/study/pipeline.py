@@ -50,7 +50,7 @@ def run(
     pooled: bool = False,
     grid: Sequence[int] = (24, 24),
     clusters: int | None = None,
-    layout: str = "grid",
+    layout: str = "tsne",
     seed: int = 0,
     group: str | None = None,
     levels: Sequence[Any] | None = None,
@@ -95,7 +95,7 @@ def run(
         pooled: Give every sample the same cuts.
         grid: The sides of the map.
         clusters: The number of clusters. By default it is `som.suggest_k()`.
-        layout: "grid", "stretch", "tsne" or "umap".
+        layout: "tsne", "grid", "stretch" or "umap".
         seed: The same seed gives the same results on any number of threads or workers.
         group: The column to compare samples by. The arguments up to `method` are `compare`'s.
         color: The column that colours `embedding.png`.

@@ -25,6 +25,7 @@ LAYOUTS = ("grid", "stretch", "tsne", "umap")
 TABLE_COLUMNS = (
     *("cluster", "cluster_name", "cell_type", "count", "percent", "lower", "upper"),
     *("events", "uncovered", "percent_uncovered", "flagged", "percent_unassigned"),
+    "stability",
     *("phenotype", "agreement", "runner_up", "runner_up_share", "parent", "percent_of_parent"),
     *("artifact", "map_x", "map_y", "drawn_cells"),
 )

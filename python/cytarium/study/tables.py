@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import polars as pl
 
 from cytarium._base.cells import Frame
@@ -18,8 +17,8 @@ from cytarium.study.settings import Comparison
 
 Tables = dict[str, pl.DataFrame]
 
-# A phenotype names up to this many markers, whose median is this far up the clusters' range.
-_PHENOTYPE_MARKERS, _HIGH = 4, 0.5
+# The resamples behind each cluster's stability.
+_REPEATS = 5
 
 
 def tabulate(
@@ -40,7 +39,7 @@ def tabulate(
         tables |= cleaning.tabulate(study.cleanup, removed, counts, samples, comparison)
     total = int(counts["count"].sum())
     profiles = _with_percent(medians(cells, markers, by="cluster"), total)
-    tables["clusters"] = _clusters(study, counts, profiles)
+    tables["clusters"] = _clusters(study, counts, cells, profiles)
     shares = {"cluster": abundance(counts, "cluster", counts="count")}
     if gates:
         tables["cell_types"] = _with_percent(type_medians(cells, markers, [], gates), total)
@@ -70,26 +69,17 @@ def _with_names(table: pl.DataFrame, clusters: pl.DataFrame) -> pl.DataFrame:
     return table.insert_column(table.columns.index("cluster") + 1, names.alias("cluster_name"))
 
 
-def _clusters(study: Study, counts: pl.DataFrame, profiles: pl.DataFrame) -> pl.DataFrame:
-    """Describe each cluster by its high markers, which also name it if it has no other name."""
-    lineage, given = study.panel.lineage, study.som.cluster_names
-    low, high = np.quantile(study.som.codes, [0.02, 0.98], axis=0)
-    values = profiles.select(pl.selectors.by_name(study.som.markers)).to_numpy()
-    # A marker with a narrow range has no positive cells, only noise.
-    heights = (values - low) / np.maximum(high - low, np.median(high - low) / 2 + 1e-9)
-    common = (heights > _HIGH).mean(axis=0)
-    phenotypes, names = [], []
-    for cluster, row in zip(profiles["cluster"], heights, strict=True):
-        telling = [i for i in np.argsort(common - row, kind="stable") if row[i] > _HIGH]
-        signs = [
-            f"{study.som.markers[i]}+" for i in telling if common[i] < 0.75 or len(lineage) < 4
-        ]
-        phenotypes.append(" ".join(signs[:_PHENOTYPE_MARKERS]) or "dim")
-        name = given.get(cluster) or f"{' '.join(signs[:3]) or 'Dim'} ({cluster})"
+def _clusters(
+    study: Study, counts: pl.DataFrame, cells: Frame, profiles: pl.DataFrame
+) -> pl.DataFrame:
+    """Describe each cluster by its markers, which also name it if it has no other name."""
+    given, names = study.som.cluster_names, []
+    named = study.som.cluster_stability(cells, repeats=_REPEATS)
+    named = named.join(profiles, "cluster", "semi", maintain_order="left")
+    for cluster, phenotype in named["cluster", "phenotype"].rows():
+        name = given.get(cluster) or f"{phenotype.removesuffix(f' ({cluster})')} ({cluster})"
         names.append(f"{name} ({cluster})" if list(given.values()).count(name) > 1 else name)
-    named = profiles.select(
-        "cluster", pl.Series("cluster_name", names), pl.Series("phenotype", phenotypes)
-    )
+    named = named.insert_column(1, pl.Series("cluster_name", names))
     if study.gates:
         types = cluster_types(counts, counts="count").drop("name", "cells")
         named = named.join(types, "cluster", maintain_order="left")
