@@ -54,7 +54,7 @@ def cleanup_gates(cleanup: "Cleanup", events: Frame, *, sample: object = None) -
     sizes = _sizes(cleanup, events, None if sample is None else [sample])
     name, views = next(_samples(cleanup, events, dict([next(iter(sizes.items()))]), _EVENTS))
     titles = [
-        f"{view.step}: " + ("skipped" if view.removed is None else f"{view.removed:.1%} of events")
+        f"{view.step}: " + ("no gate" if view.removed is None else f"{view.removed:.1%} of events")
         for view in views
     ]
     figure, panels = figures.panels(titles, 2.6, 2.3)

@@ -65,7 +65,7 @@ def panels(
     """Return a figure with a panel of the given size for each title, and room to their right."""
     _require_panels(count := len(titles))
     wrapped = [wrap(title, round(12 * width)) for title in titles]
-    rows = 1 if count <= 4 else max(2, round(math.sqrt(count * width / height / 1.4)))
+    rows = 1 if count <= 4 else max(1, round(math.sqrt(count * width / height / 1.4)))
     rows = max(rows, math.ceil(count / max((_WIDEST - margin) // width, 2)))
     columns = math.ceil(count / rows)
     rows = math.ceil(count / columns)

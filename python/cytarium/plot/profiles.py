@@ -25,12 +25,14 @@ def heatmap(
     scale: bool = False,
     tree: bool = True,
     counts: str | None = None,
+    total: int | None = None,
 ) -> Figure:
     """Draw each marker's median in each population (or sample), beside its share of the cells.
 
     Rows follow a tree of their likeness (average linkage), or with `tree=False` their names.
     `scale=True` stretches each marker's medians from 0 to 1, which shows dim markers but also
-    the noise of negative ones. With `counts="count"`, `data` is a table from `medians`.
+    the noise of negative ones. With `counts="count"`, `data` is a table from `medians`. If its
+    rows overlap, as a parent and its subsets do, give the `total` number of cells.
     """
     schema_of(data)
     names = marker_names(data, markers)
@@ -55,7 +57,7 @@ def heatmap(
     if branches is not None:
         panels[1].add_collection(LineCollection(list(branches), colors=INK, linewidths=0.6))
         panels[1].set_xlim(0, 1.02 * branches[..., 0].max() or 1)
-    percents = 100 * groups.sizes[order] / max(groups.sizes.sum(), 1)
+    percents = 100 * groups.sizes[order] / max(total or groups.sizes.sum(), 1)
     _bars(panels[-1], percents, label_colors(labels)[order])
     figures.color_bar(image, panels, 1.5, "Scaled median" if scale else "Median")
     return figures.finish(figure)

@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from cytarium._base.cells import Frame, Markers
 from cytarium._base.counts import Counts
 from cytarium._base.groups import Doubles, codes, distinct, levels_of
+from cytarium.cleanup.model import ARTIFACT
 from cytarium.plot import figures
 from cytarium.plot.colors import INK, PALETTE, VALUES
 from cytarium.plot.comparisons import Tests
@@ -167,7 +168,8 @@ def abundance(
         axes.set(xticks=[], ylim=(-0.03 * top, 1.2 * top))
         for place, p in placed:
             _write_p(axes, place, p[index], form)
-    whole = "cells" if parent is None else parent if isinstance(parent, str) else "parent"
+    cells = "events" if population == ARTIFACT else "cells"
+    whole = cells if parent is None else parent if isinstance(parent, str) else "parent"
     whole = whole if shares.parents is None else "cells, or of the parent"
     if len(placed) > 1:
         figure.supxlabel("Numbers are adjusted p-values against the baseline.", fontsize=FONT - 1)

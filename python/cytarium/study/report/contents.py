@@ -1,15 +1,13 @@
-"""What a report is about, and the findings that lead it."""
+"""What a report is about."""
 
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
 
 import polars as pl
 
 from cytarium._base.sampling import choose, take_frame
 from cytarium.io import Cohort
-from cytarium.stats.design import ALPHA
 from cytarium.study.diagnosing import Batches
 from cytarium.study.model import Study
 from cytarium.study.settings import Comparison
@@ -38,17 +36,6 @@ def even_draw(cells: pl.LazyFrame, total: int, wanted: Collection[str]) -> pl.Da
     return take_frame(cells, columns, rows)
 
 
-class Finding(NamedTuple):
-    """A difference, in a marker's median or, with no marker, in abundance."""
-
-    population: str
-    marker: str | None
-    rose: bool
-    before: float
-    after: float
-    p: float
-
-
 @dataclass(frozen=True)
 class Contents:
     """A study's cells and tables."""
@@ -75,25 +62,15 @@ class Contents:
         """The columns that divide the cells, the one that leads the report first."""
         return ["cell_type", "cluster"] if self.study.gates else ["cluster"]
 
-    def findings(self, population: str, *, of_markers: bool, alpha: float = ALPHA) -> list[Finding]:
-        """Return the differences with an adjusted p-value of `alpha` or less, the largest first."""
-        kind, measure, effect = (
-            ("marker_tests", "median", "difference")
-            if of_markers
-            else ("tests", "percent", "log2_fold_change")
+    @cached_property
+    def cleanup_steps(self) -> pl.DataFrame:
+        """For each `step`: the `count` and `percent` of events removed, and the samples `gated`."""
+        counts, step = self.tables["cleanup"], pl.col("step").cast(pl.String)
+        removed = counts.group_by(step=pl.col("artifact").cast(pl.String)).agg(pl.sum("count"))
+        steps = self.tables["cleanup_gates"].group_by(step, maintain_order=True)
+        return (
+            steps.agg(gated=pl.count("gate"))
+            .join(removed, "step", "left", maintain_order="left")
+            .fill_null(0)
+            .with_columns(percent=100 * pl.col("count") / counts["count"].sum())
         )
-        if (tests := self.tables.get(f"{population}_{kind}")) is None:
-            return []
-        found = tests.filter(pl.col("p_adjusted") <= alpha)
-        found = found.sort(pl.col(effect).abs(), descending=True, maintain_order=True)
-        rows = found.select(
-            pl.col("cluster_name" if population == "cluster" else population).fill_null(
-                "Unassigned"
-            ),
-            pl.col("marker") if of_markers else pl.lit(None),
-            pl.col("p_higher") < pl.col("p_lower"),
-            *(f"{measure}_baseline", f"{measure}_compared", "p_adjusted"),
-        )
-        worded = (re.sub(r" \((\d+)\)$", r" cells (cluster \1)", name) for name in rows.to_series())
-        names = worded if population == "cluster" else rows.to_series()
-        return [Finding(name, *row[1:]) for name, row in zip(names, rows.rows(), strict=True)]

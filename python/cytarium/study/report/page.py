@@ -2,22 +2,32 @@
 
 import base64
 from collections.abc import Mapping
-from typing import Any
 
 import jinja2
 
 from cytarium import __version__
 from cytarium.stats.design import ALPHA
 from cytarium.study.command import Command
-from cytarium.study.log import Log, plural
+from cytarium.study.log import Log, plural, warnings_in
 from cytarium.study.report.contents import Contents
-from cytarium.study.report.pictures import Image
+from cytarium.study.report.drawing import Image
+from cytarium.study.report.findings import findings_of
+from cytarium.study.report.methods import methods
+from cytarium.study.report.words import ARTIFACTS, series, shown
 
 _HEADINGS = {
     **{"p_value": "p", "p_adjusted": "adjusted p", "count": "cells", "cluster_name": "name"},
     **{"percent": "%", "percent_uncovered": "% off the map", "percent_unassigned": "% unassigned"},
-    **{"rhat": "R-hat", "keep": "condition", "predict": "cells by the vote", "tree": "by the tree"},
+    **{
+        "rhat": "R-hat",
+        "keep": "condition",
+        "predict": "cells by the model",
+        "tree": "by the tree",
+    },
     **{"both": "by both", "runner_up_share": "its share", "uncovered": "off the map"},
+    **{"ci_low": "95% CI from", "ci_high": "to", "p_any_adjusted": "adjusted p, any level"},
+    **{"percent_of_parent": "% of parent", "other_p_value": "other p", "lower": "from"},
+    **{"upper": "to", "gated": "samples with a gate", "outlier": "tested without"},
 }
 
 
@@ -33,33 +43,33 @@ def render(
         lstrip_blocks=True,
     )
     headings = dict(_HEADINGS)
-    if contents.comparison and contents.comparison.levels:
-        for side, level in zip(("baseline", "compared"), contents.comparison.levels, strict=True):
-            headings |= {f"percent_{side}": f"% in {level}", f"median_{side}": f"median in {level}"}
-            headings[f"samples_{side}"] = f"{level} samples"
+    if design := contents.comparison:
+        baseline, *others = design.levels or ()
+        compared = others[-1] if len(others) == 1 or design.trend else "compared"
+        for side, level in (("baseline", baseline), ("compared", compared)):
+            headings[f"samples_{side}"], headings[f"mean_{side}"] = f"n, {level}", f"mean, {level}"
+            for name, words in {"percent": "%", "median": "of medians", "cut": "cut"}.items():
+                headings[f"{name}_{side}"] = f"mean {words}, {level}"
     environment.filters |= {
-        "shown": _shown,
+        "shown": shown,
+        "series": series,
         "plural": plural,
         "base64": lambda content: base64.b64encode(content).decode(),
     }
     environment.globals |= {"images": images, "tables": contents.tables, "headings": headings}
-    template = environment.get_template("report.html")
-    return template.render(
+    # The findings say these at more length.
+    said = set(warnings_in({n: t for n, t in contents.tables.items() if n != "sample_quality"}))
+    return environment.get_template("report.html").render(
         contents=contents,
+        study=contents.study,
+        design=contents.comparison,
+        headlines=findings_of(contents, headline=True),
+        doubtful=findings_of(contents, headline=False),
+        methods=methods(contents, command),
         command=line,
-        options=command.options,
-        log=log,
+        choices=log.choices,
+        notes=[note for note in log.notes if note.rstrip(".") not in said],
+        artifacts=ARTIFACTS,
         alpha=ALPHA,
         version=__version__,
     )
-
-
-def _shown(value: Any) -> str:
-    """Write a table's value for reading: three significant digits, and words for the rest."""
-    if value is None:
-        return "\N{EN DASH}"
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, float):
-        return f"{value:,.0f}" if abs(value) >= 999.5 else f"{value:.3g}"
-    return f"{value:,}" if isinstance(value, int) else str(value)

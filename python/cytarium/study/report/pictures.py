@@ -1,103 +1,35 @@
 """Which pictures a report has, and what each is drawn from."""
 
-import gc
-import io
-import warnings
-from collections.abc import Iterator
-from dataclasses import dataclass
-from importlib import import_module
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sized
+from typing import Any
 
-import numpy as np
 import polars as pl
 
 from cytarium import quality
+from cytarium._base.groups import distinct
+from cytarium._base.names import unused
 from cytarium._base.sampling import choose
+from cytarium.study.comparing import SIGNIFICANT
 from cytarium.study.report.contents import Contents
-from cytarium.study.report.fonts import NO_FONT, fonts_with, lacking_characters
+from cytarium.study.report.drawing import Picture
+from cytarium.study.report.findings import findings_of
 
-# The page scales a wide picture down, so that needs fewer dots to the inch.
-_DPI, _LEAST_DPI, _PAGE_PIXELS = 150, 100, 1500
-# With more than these, a picture shows the first ones, or is left out.
+# With more than these, a picture shows some of them, or is left out.
 _MOST_MARKERS, _MOST_SAMPLES, _MOST_POPULATIONS, _LEADING_MARKERS = 64, 48, 48, 3
+_MOST_LEVELS, _CLEANED_SAMPLES, _GATED_SAMPLES = 12, 60, 32
+# A picture of medians has room for this many groups' dots, with one p-value over each pair or each.
+_SLOTS, _SLOTS_WITH_TESTS = 78, 30
 _RELIABILITY_CELLS = 100_000
-_SPECKLED = ("embedding", "markers", "significance", "densities", "cell_types")
 _XY = ("embed_x", "embed_y")
 
 
-class Image(NamedTuple):
-    content: bytes
-    kind: str
-    width: int
-    """In CSS pixels."""
-    height: int
-    vector: bytes = b""
-    """The same picture as SVG."""
-    notes: tuple[str, ...] = ()
-    """What the drawing warned of."""
+def _picture(name: str, function: str, *operands: Any, remark: str = "", **options: Any) -> Picture:
+    return Picture(name, function, operands, options, remark)
 
 
-@dataclass(frozen=True)
-class Picture:
-    """A call of a function of `cytarium.plot`, which another process can make."""
-
-    name: str
-    function: str
-    operands: tuple[Any, ...]
-    options: dict[str, Any]
-
-    def draw(self) -> Image:
-        from matplotlib import rc_context, rcParams
-
-        image, lacking = self._drawn()
-        if fonts := fonts_with(lacking):
-            with rc_context({"font.family": [*rcParams["font.family"], *fonts]}):
-                image, lacking = self._drawn()
-        if lacking:
-            image = image._replace(notes=(*image.notes, NO_FONT))
-        # A figure refers to itself, so its large arrays would wait for a later collection.
-        gc.collect(1)
-        return image
-
-    def _drawn(self) -> tuple[Image, set[int]]:
-        """Return the image, and the characters that its fonts lack."""
-        from matplotlib.backends.backend_agg import FigureCanvasAgg
-        from PIL.Image import fromarray
-
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("ignore")
-            warnings.simplefilter("always", UserWarning)
-            function = getattr(import_module("cytarium.plot"), self.function)
-            figure, file = function(*self.operands, **self.options), io.BytesIO()
-            width, height = figure.get_size_inches()
-            figure.set_dpi(min(_DPI, max(_PAGE_PIXELS / width, _LEAST_DPI)))
-            # `savefig` would draw everything twice.
-            (canvas := FigureCanvasAgg(figure)).draw()
-            pixels = fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
-            vector = _as_svg(figure)
-        # A picture of many cells is much smaller as JPEG, and quicker to write.
-        kind = "jpeg" if self.function in _SPECKLED and self.name != "main" else "png"
-        pixels.save(file, kind, compress_level=3, quality=88, subsampling=0)
-        lacking, notes = lacking_characters(str(warning.message) for warning in caught)
-        size = round(100 * width), round(100 * height)
-        return Image(file.getvalue(), kind, *size, vector, notes), lacking
-
-
-def _as_svg(figure: Any) -> bytes:
-    """Save a figure that has been laid out. Its text stays text, and its cells a bitmap."""
-    from matplotlib import rc_context
-
-    for image in (image for axes in figure.axes for image in axes.images):
-        image.set_interpolation("none")  # Its own pixels are quicker to pack than resampled ones.
-    file = io.BytesIO()
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "cytarium"}):
-        figure.set_layout_engine(None)
-        figure.savefig(file, format="svg", metadata={"Date": None})
-    return file.getvalue()
-
-
-def _picture(name: str, function: str, *operands: Any, **options: Any) -> Picture:
-    return Picture(name, function, operands, options)
+def _some(shown: Sized, among: Sized, noun: str, which: str) -> str:
+    """Say that a picture leaves some out, if it does."""
+    return f"Of {len(among):,} {noun}, these are {len(shown)}: {which}." * (len(shown) < len(among))
 
 
 def _columns(cells: Any, *names: str) -> Any:
@@ -113,7 +45,7 @@ def _named_clusters(contents: Contents) -> pl.Expr:
 
 def pictures(contents: Contents) -> list[Picture]:
     """Return every picture of the report."""
-    found = [*_of_map(contents), *_of_gates(contents)]
+    found = [*_of_map(contents), *_of_cleanup(contents), *_of_gates(contents)]
     for population in contents.populations if contents.comparison else []:
         found += _of_differences(contents, population)
     return found
@@ -121,15 +53,19 @@ def pictures(contents: Contents) -> list[Picture]:
 
 def _of_map(contents: Contents) -> Iterator[Picture]:
     shown, panel, tables = contents.shown, contents.study.panel, contents.tables
-    markers = [*panel.lineage, *panel.functional][:_MOST_MARKERS]
-    for name, some in {"lineage": panel.lineage, "functional": panel.functional}.items():
-        if some := some[:_MOST_MARKERS]:
-            yield _picture(name, "markers", _columns(shown, *_XY, *some), some, contours=False)
+    for name, every in {"lineage": panel.lineage, "functional": panel.functional}.items():
+        if some := every[:_MOST_MARKERS]:
+            cells, remark = _columns(shown, *_XY, *some), _some(some, every, "markers", "the first")
+            yield _picture(name, "markers", cells, some, contours=False, remark=remark)
     if 1 < (samples := len(tables["sample_quality"])) <= _MOST_SAMPLES:
         yield _picture("samples", "densities", _columns(shown, *_XY, "sample"))
     if 1 < samples <= 10_000:
         centres = tables["sample_quality"].filter(pl.col("count") > 0)
-        yield _picture("sample_medians", "heatmap", centres, "sample", markers, counts="count")
+        markers = (every := [*panel.lineage, *panel.functional])[:_MOST_MARKERS]
+        remark = _some(markers, every, "markers", "the first")
+        yield _picture(
+            "sample_medians", "heatmap", centres, "sample", markers, counts="count", remark=remark
+        )
     yield _picture(
         "main", "embedding", _columns(contents.cells, *_XY, contents.color), contents.color
     )
@@ -153,6 +89,56 @@ def _of_map(contents: Contents) -> Iterator[Picture]:
         yield _picture("reliability", "reliability", scores)
 
 
+def _of_cleanup(contents: Contents) -> Iterator[Picture]:
+    if not (cleanup := contents.study.cleanup):
+        return
+
+    def events(names: list[str]) -> pl.LazyFrame:
+        files = [file for file in contents.cohort.files if file.samples.keys() & names]
+        return pl.concat([file.scan() for file in files], parallel=False)
+
+    tables = contents.tables
+    kept = (
+        tables["cleanup"]
+        .filter(artifact="kept")
+        .with_columns(rank=pl.col("percent").rank("ordinal"))
+    )
+    names = kept.filter(pl.col("rank") <= _CLEANED_SAMPLES)["sample"].to_list()
+    gated = tables["cleanup_gates"].drop_nulls("gate")
+    if len(own := kept.join(gated, "sample", "semi").sort("rank")["sample"]):
+        typical = own[(len(own) - 1) // 2]
+        yield _picture("cleanup_gates", "cleanup_gates", cleanup, events([typical]), sample=typical)
+    some: dict[str, Any] = {
+        "samples": names,
+        "remark": _some(names, kept, "samples", "those that lost the most"),
+    }
+    if len(names) > 1 and set(gated.filter(pl.col("step") != "time")["sample"]) & set(names):
+        yield _picture("cleanup_samples", "cleanup_overview", cleanup, events(names), **some)
+    if cleanup._channels.clocks:
+        yield _picture("time_traces", "time_traces", cleanup, events(names), **some)
+    if (tests := tables.get("cleanup_tests")) is not None:
+        counts, options = _by_group(contents, tables["cleanup"], tests)
+        yield _picture("cleanup_groups", "abundance", counts, "artifact", counts="count", **options)
+
+
+def _by_group(
+    contents: Contents, table: pl.DataFrame, tests: pl.DataFrame | None = None
+) -> tuple[pl.DataFrame, dict[str, Any]]:
+    """Return a table and the options that draw it by group. An interaction crosses its factors."""
+    if not (design := contents.comparison):
+        return table, {}
+    pair = design.pair or (design.unit if design.unit != "sample" else None)
+    options = {"group": design.group, "levels": design.levels, "pair": pair}
+    if design.interaction is None:
+        return table, options | ({} if tests is None else {"tests": tests})
+    factors = [pl.selectors.by_name(n).cast(pl.String) for n in (design.interaction, design.group)]
+    name = unused(f"{design.interaction}, {design.group}", table.columns)
+    table = table.with_columns(pl.concat_str(factors, separator=", ").alias(name))
+    crossed = (f"{a}, {b}" for a in design.interaction_levels or () for b in design.levels or ())
+    present = set(table[name])
+    return table, options | {"group": name, "levels": [x for x in crossed if x in present]}
+
+
 def _of_gates(contents: Contents) -> Iterator[Picture]:
     if not (gates := contents.study.gates):
         return
@@ -161,7 +147,15 @@ def _of_gates(contents: Contents) -> Iterator[Picture]:
     typed = _columns(shown, *_XY, "cell_type", "cell_type_probability")
     yield _picture("uncertainty", "cell_types", typed)
     types = tables["cell_types"]
-    yield _picture("type_heatmap", "heatmap", types, "cell_type", gates.markers, counts="count")
+    yield _picture(
+        "type_heatmap",
+        "heatmap",
+        types,
+        "cell_type",
+        gates.markers,
+        counts="count",
+        total=contents.total,
+    )
     if len(tables["sample_quality"]) <= 4 * _MOST_SAMPLES:
         shares = _columns(
             tables["cell_type_abundance"],
@@ -173,13 +167,35 @@ def _of_gates(contents: Contents) -> Iterator[Picture]:
             "upper",
         )
         yield _picture("proportions", "proportions", shares)
-    if gates.by is not None and len(tables["cuts"]):
-        yield _picture("sample_cuts", "sample_cuts", gates)
+    if len(tables["sample_quality"]) < 2 or tables["cuts"].is_empty():
+        return
+    sheet, options = _by_group(contents, tables["sample_quality"])
+    if gates.by is not None:
+        yield _picture("sample_cuts", "sample_cuts", gates, sheet, **options)
+    names = (every := _outlying_first(contents))[:_GATED_SAMPLES]
+    cells, options = _by_group(contents, shown.filter(pl.col("sample").is_in(names)))
+    if options:
+        del options["pair"]
+        present = set(cells[options["group"]].unique().cast(pl.String))
+        options["levels"] = [level for level in options["levels"] if level in present]
+    cells = _columns(cells, *distinct("sample", gates.markers, options.get("group")))
+    remark = _some(names, every, "samples", "any outlying ones, and the first of each group")
+    yield _picture("cut_histograms", "cut_histograms", gates, cells, remark=remark, **options)
+
+
+def _outlying_first(contents: Contents) -> list[str]:
+    """Order the samples: some whose cuts lie far out, and then one of each group in turn."""
+    samples = contents.tables["sample_quality"].filter(pl.col("count") > 0)
+    if design := contents.comparison:
+        group = pl.selectors.by_name(design.group).as_expr()
+        samples = samples.sort(pl.int_range(pl.len()).over(group), maintain_order=True)
+    far = contents.tables.get("outlying_samples", samples.clear())["sample"]
+    usual = ~pl.col("sample").is_in(far.head(_GATED_SAMPLES // 4).to_list())
+    return samples.sort(usual, maintain_order=True)["sample"].to_list()
 
 
 def _of_differences(contents: Contents, population: str) -> Iterator[Picture]:
     assert contents.comparison is not None
-    group, levels, pair, *_ = vars(contents.comparison).values()
     kinds = ("abundance", "medians", "tests", "marker_tests")
     tables = [contents.tables[f"{population}_{kind}"] for kind in kinds]
     cells = _columns(contents.shown, *_XY, population)
@@ -188,25 +204,34 @@ def _of_differences(contents: Contents, population: str) -> Iterator[Picture]:
         tables = [table.with_columns(named).drop("cluster_name") for table in tables]
         cells = cells.with_columns(named)
     shares, centres, tests, marker_tests = tables
-    options = {"group": group, "levels": levels, "pair": pair, "counts": "count"}
 
-    def strongest(results: pl.DataFrame) -> dict[str, Any]:
+    def strongest(results: pl.DataFrame, most: int) -> dict[str, Any]:
         order = results.sort("p_value", nulls_last=True, maintain_order=True)[population]
-        some = order.drop_nulls().unique(maintain_order=True).head(_MOST_POPULATIONS)
-        return {"populations": some.to_list()} if order.n_unique() > _MOST_POPULATIONS else {}
+        if len(every := order.unique(maintain_order=True)) <= most:
+            return {}
+        some = every.drop_nulls().head(most).to_list()
+        remark = _some(some, every, "populations", "those with the smallest p-values")
+        return {"populations": some, "remark": remark}
 
     yield _picture(f"{population}_changes", "differences", marker_tests)
-    yield _picture(f"{population}_significance", "significance", cells, tests)
+    if len(tests.filter(SIGNIFICANT)):
+        yield _picture(f"{population}_significance", "significance", cells, tests)
     if population != contents.populations[0]:
         return
-    options |= strongest(tests)
-    yield _picture("abundance", "abundance", shares, population, tests=tests, **options)
-    leading = [*dict.fromkeys(f.marker for f in contents.findings(population, of_markers=True))]
-    if leading:
-        options |= strongest(marker_tests) | {"tests": marker_tests}
-        yield _picture("lead", "medians", centres, population, leading[:1], **options)
-    if others := leading[1 : 1 + _LEADING_MARKERS]:
-        yield _picture("other_markers", "medians", centres, population, others, **options)
-    groups = _columns(contents.shown, *_XY, group)
-    if set(levels) <= set(groups[group].unique().cast(pl.String)):
-        yield _picture("groups", "densities", groups, group, levels=levels)
+    shares, options = _by_group(contents, shares, tests)
+    options |= strongest(tests, _MOST_POPULATIONS)
+    yield _picture("abundance", "abundance", shares, population, counts="count", **options)
+    found = (finding.largest["marker"] for finding in findings_of(contents, headline=True))
+    leading = distinct(filter(None, found))
+    centres, options = _by_group(contents, centres, marker_tests)
+    slots = _SLOTS_WITH_TESTS if marker_tests["compared"].n_unique() > 1 else _SLOTS
+    most = max(slots // (min(len(options["levels"]), _MOST_LEVELS) + 1), 3)
+    chosen = {"lead": leading[:1], "other_markers": leading[1 : 1 + _LEADING_MARKERS]}
+    for name, markers in chosen.items():
+        if markers:
+            some = options | strongest(marker_tests.filter(pl.col("marker").is_in(markers)), most)
+            yield _picture(name, "medians", centres, population, markers, counts="count", **some)
+    cells, options = _by_group(contents, contents.shown)
+    group, levels = options["group"], options["levels"]
+    if len(levels) <= _MOST_LEVELS and set(levels) <= set(cells[group].unique().cast(pl.String)):
+        yield _picture("groups", "densities", _columns(cells, *_XY, group), group, levels=levels)

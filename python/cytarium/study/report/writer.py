@@ -15,8 +15,9 @@ from cytarium.study.folder import PICTURE, REPORT
 from cytarium.study.log import Log
 from cytarium.study.privacy import ShortPaths
 from cytarium.study.report.contents import Contents
+from cytarium.study.report.drawing import Image, Picture
 from cytarium.study.report.page import render
-from cytarium.study.report.pictures import Image, Picture, pictures
+from cytarium.study.report.pictures import pictures
 
 FIGURES = "figures"
 _MOST_PROCESSES = 3
