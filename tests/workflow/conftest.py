@@ -10,7 +10,7 @@ import pytest
 
 import cytarium as cy
 from cytarium.study.report import writer
-from cytarium.study.report.pictures import Image
+from cytarium.study.report.drawing import Image
 
 MARKERS = cy.datasets.marker_names(8)
 DESIGN = {"group": "condition", "levels": ("control", "treated"), "pair": "patient"}

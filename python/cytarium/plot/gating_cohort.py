@@ -11,7 +11,7 @@ from matplotlib.collections import PolyCollection
 from cytarium._base.cells import Floats, Frame, require_markers, schema_of
 from cytarium._base.checks import require_columns
 from cytarium._base.groups import distinct
-from cytarium.mondrian import inputs
+from cytarium._base.sampling import draw_per_group, groups_of, members
 from cytarium.mondrian.frames import FAR
 from cytarium.mondrian.tree import Tree
 from cytarium.plot import figures, painting
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from cytarium.mondrian import Mondrian
 
 _USUAL, _FAR = PALETTE[0], PALETTE[3]
-_BINS = 60
+_CELLS, _BINS = 20_000, 60
 
 
 def sample_cuts(
@@ -85,7 +85,10 @@ def cut_histograms(
             f"This picture holds {figures.MAX_ROWS} samples, not {len(order):,}. Filter the cells."
         )
     names, colors = [names[i] for i in order], dots.colors[order] if dots else _USUAL
-    draws = inputs.draw(data, gates.markers, gates.by or "sample", 0)
+    samples = groups_of(data, gates.by or "sample")
+    values, index = draw_per_group(data, gates.markers, samples, _CELLS, 0)
+    keys = samples.keys.to_series().cast(pl.String)
+    draws = {name: values[:, own] for name, own in zip(keys, members(index), strict=True)}
     cuts = [list(_divided(gates.tree(gates.by and n), draws[n], gates.markers)) for n in names]
     lesser = [[min((x < cut).sum(), (x >= cut).sum()) for cut, x in own] for own in cuts]
     rows = leading_cuts(gates, np.sum(lesser, axis=0).tolist())

@@ -52,7 +52,7 @@ class Finding:
 
     @property
     def is_graded(self) -> bool:
-        """Whether it is a trend, or grows with each level, up to a last one at which it is found."""
+        """Whether it is a trend or grows with each level and is found at the last and another."""
         names = [self.largest["baseline"], *(test["compared"] for test in self.tests)]
         return bool(self.largest["trend"]) or (
             len(self.rows) > 1

@@ -22,7 +22,7 @@ def methods(contents: Contents, command: Command) -> str:
     """Return the paragraph."""
     options = command.options
     steps = [_software(contents, command), _reading(contents), _cleanup(contents)]
-    steps += [_transforms(contents), _map(contents, options)]
+    steps += [_transforms(contents), _correction(contents), _map(contents, options)]
     steps += [_gating(contents, options), _tests(contents)]
     return " ".join(sentence for step in steps for sentence in step)
 
@@ -88,6 +88,19 @@ def _transforms(contents: Contents) -> Iterator[str]:
 def _range(values: pl.Series) -> str:
     low, high = map(float, values.sort()[[0, -1]])
     return f"{values.name} {low:g}" + f" to {high:g} by marker" * (low < high)
+
+
+def _correction(contents: Contents) -> Iterator[str]:
+    if correction := contents.study.correction:
+        how = "by aligning their cell populations"
+        if correction.anchored:
+            how += (
+                f" in anchor samples{f' ({contents.study.anchor})' * bool(contents.study.anchor)}"
+            )
+        if correction.group:
+            how += f", within each level of {correction.group}"
+        count = len(correction.batches)
+        yield f"Values were corrected across {count} batches ({correction.batch}) {how}."
 
 
 def _map(contents: Contents, options: Mapping[str, Any]) -> Iterator[str]:

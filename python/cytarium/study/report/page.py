@@ -59,6 +59,10 @@ def render(
     environment.globals |= {"images": images, "tables": contents.tables, "headings": headings}
     # The findings say these at more length.
     said = set(warnings_in({n: t for n, t in contents.tables.items() if n != "sample_quality"}))
+    cautions = []
+    if design and contents.batches:
+        cautions = list(contents.batches.notes(contents.tables.get("batch_clusters")))
+    said |= {text.rstrip(".") for text in cautions}
     return environment.get_template("report.html").render(
         contents=contents,
         study=contents.study,
@@ -67,6 +71,7 @@ def render(
         doubtful=findings_of(contents, headline=False),
         methods=methods(contents, command),
         command=line,
+        batch_cautions=cautions,
         choices=log.choices,
         notes=[note for note in log.notes if note.rstrip(".") not in said],
         artifacts=ARTIFACTS,

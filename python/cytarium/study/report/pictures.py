@@ -45,7 +45,12 @@ def _named_clusters(contents: Contents) -> pl.Expr:
 
 def pictures(contents: Contents) -> list[Picture]:
     """Return every picture of the report."""
-    found = [*_of_map(contents), *_of_cleanup(contents), *_of_gates(contents)]
+    found = [
+        *_of_map(contents),
+        *_of_cleanup(contents),
+        *_of_batches(contents),
+        *_of_gates(contents),
+    ]
     for population in contents.populations if contents.comparison else []:
         found += _of_differences(contents, population)
     return found
@@ -119,6 +124,29 @@ def _of_cleanup(contents: Contents) -> Iterator[Picture]:
     if (tests := tables.get("cleanup_tests")) is not None:
         counts, options = _by_group(contents, tables["cleanup"], tests)
         yield _picture("cleanup_groups", "abundance", counts, "artifact", counts="count", **options)
+
+
+def _of_batches(contents: Contents) -> Iterator[Picture]:
+    if not (now := contents.batches):
+        return
+    shares, panel = contents.tables.get("batch_clusters"), contents.study.panel
+    columns = distinct(now.corrected, now.diagnosis.group, now.diagnosis.columns["column"])[:3]
+    by = distinct(None if shares is None else shares["column"], now.suspects)
+    by = [name for name in by if now.diagnosis.samples[name].n_unique() <= _MOST_SAMPLES]
+    markers = (every := [*panel.lineage, *panel.functional])[:_MOST_MARKERS]
+    for suffix, batches in {"_before": contents.uncorrected, "": now}.items():
+        if not batches:
+            continue
+        if len(batches.diagnosis.samples) > 2:
+            known = [name for name in columns if name in batches.diagnosis.samples] or None
+            yield _picture(f"sample_map{suffix}", "sample_map", batches.diagnosis, known)
+        if by and by[0] in batches.cells:
+            cells = _columns(batches.cells, by[0], *markers)
+            options = {"by": by[0], "remark": _some(markers, every, "markers", "the first")}
+            yield _picture(f"histograms{suffix}", "histograms", cells, markers, **options)
+    if shares is not None and by and len(own := shares.filter(column=by[0])):
+        own = own.select(_named_clusters(contents), "batch", "share", "belongs")
+        yield _picture("batch_shares", "batch_shares", own)
 
 
 def _by_group(
