@@ -1,24 +1,38 @@
-"""Gating from a marker table: accuracy, calibration, the paper's table, and speed beside Scyan."""
+"""Gating from a marker table: each set's scores, the paper's table, and speed beside Scyan.
+
+Name parts as arguments to run only those. `peer` runs Scyan on every set, which takes minutes.
+"""
 
 import logging
+import sys
 from importlib.util import find_spec
 
 import numpy as np
 import polars as pl
-from gating_data import fit_and_score, load, mean, scores
+from gating_data import SETS, design, fit_and_score, load, mean, scores
 from harness import show, timed
 
 import cytarium as cy
 
-SETS = {name: load(name) for name in ("bmmc", "aml", "mouse_flow", "samusik")}
+
+def judged(cells, table, **options):
+    """Score two seeds, and say how far they, and a fit on other cells, agree."""
+    unlabelled = cells.drop("label")
+    fits = [(unlabelled, 0), (unlabelled, 1), (unlabelled.sample(fraction=0.8, seed=0), 0)]
+    models = [cy.Mondrian.fit(data, table, seed=seed, **options) for data, seed in fits]
+    first, second, third = (gates.predict(cells) for gates in models)
+    agreeing = [first["cell_type"].eq_missing(r["cell_type"]).mean() for r in (second, third)]
+    found = mean([scores(first, table), scores(second, table)])
+    return found | {"seeds agree": agreeing[0], "draws agree": agreeing[1]}
 
 
 def defaults():
-    rows = [
-        {"data": name} | mean([fit_and_score(cells, table, seed=seed) for seed in range(5)])
-        for name, (cells, table) in SETS.items()
-    ]
-    show("Default settings, means of five seeds", rows)
+    rows = [judged(*load(name), **design(name)) for name in SETS]
+    means = mean([row | {"overconfidence": abs(row["overconfidence"])} for row in rows])
+    named = dict(zip(SETS, rows, strict=True)) | {"mean, without signs": means}
+    named["ot_activation, no controls"] = judged(*load("ot_activation"), by="sample")
+    named |= {name: judged(*load(name)) for name in ("mouse_flow", "samusik")}
+    show("Default settings", [{"data": name} | row for name, row in named.items()])
 
 
 def mixture(cells, table):
@@ -41,13 +55,11 @@ def models():
         "paper's model": lambda *data: fit_and_score(*data, **paper),
         "its prior alone": lambda *data: fit_and_score(*data, **paper, sweeps=0),
         "Gaussian mixture": mixture,
-        "refined, Gaussian emissions": lambda *data: fit_and_score(*data, emission="gaussian"),
-        "refined, no MCMC": lambda *data: fit_and_score(*data, sweeps=0),
-        "refined": fit_and_score,
+        "default": fit_and_score,
     }
     rows = []
     for model, job in jobs.items():
-        found = {name: job(*SETS[name]) for name in ("bmmc", "aml", "mouse_flow")}
+        found = {name: job(*load(name)) for name in ("bmmc", "aml", "mouse_flow")}
         pairs = {name: f"{s['accuracy']:.3f} / {s['macro-F1']:.3f}" for name, s in found.items()}
         rows.append({"model": model} | pairs)
     show("Accuracy / macro-F1 of each model", rows)
@@ -65,7 +77,9 @@ def with_scyan(cells, table):
     def job():
         data = anndata.AnnData(cells[markers].to_numpy(), var=pd.DataFrame(index=markers))
         scyan.preprocess.scale(data)
-        model = scyan.Scyan(data, signs.replace(0, np.nan))
+        if batch := "sample" if "sample" in cells.columns else None:
+            data.obs[batch] = pd.Categorical(cells[batch].to_list())
+        model = scyan.Scyan(data, signs.replace(0, np.nan), batch_key=batch)
         model.fit(enable_progress_bar=False)
         return [name if isinstance(name, str) else None for name in model.predict()]
 
@@ -74,7 +88,7 @@ def with_scyan(cells, table):
 
 
 def speed():
-    cells, table = SETS["bmmc"]
+    cells, table = load("bmmc")
     seconds, result = timed(lambda: cy.Mondrian.fit(cells, table).predict(cells))
     rows = [{"tool": "cytarium", "seconds": seconds} | scores(result, table)]
     if find_spec("scyan"):
@@ -83,8 +97,19 @@ def speed():
     show("Fit and predict on bmmc", rows)
 
 
+def peer():
+    rows = []
+    for name in SETS:
+        cells, table = load(name)
+        cells = cells.sample(min(len(cells), 60_000), seed=0)
+        seconds, ours = timed(lambda n=name, c=cells, t=table: fit_and_score(c, t, **design(n)), 1)
+        theirs = {f"Scyan's {key}": value for key, value in with_scyan(cells, table).items()}
+        rows.append({"data": name, "seconds": seconds} | ours | theirs)
+    show("Fit and predict on 60,000 cells", rows)
+
+
 def scaling():
-    cells, table = SETS["bmmc"]
+    cells, table = load("bmmc")
     rows = []
     for size in (1000, 100_000, 10_000_000):
         data = cells.drop("label").sample(size, with_replacement=True, seed=0)
@@ -102,5 +127,5 @@ def scaling():
 
 
 if __name__ == "__main__":
-    for part in (defaults, models, scaling, speed):
-        part()
+    for part in sys.argv[1:] or ("defaults", "models", "scaling", "speed"):
+        globals()[part]()

@@ -2,7 +2,7 @@
 
 import numpy as np
 import polars as pl
-from gating_data import drifted_cohort, fit_and_score, load, mean, scores
+from gating_data import design, drifted_cohort, fit_and_score, load, mean, scores
 from harness import show, timed
 
 import cytarium as cy
@@ -21,8 +21,8 @@ def drift():
         for fit, result in {
             "pooled": fit_and_score(cohort, TABLE),
             "separate": scores(pl.concat(apart), TABLE),
-            "hierarchical": fit_and_score(cohort, TABLE, by="sample"),
-            "hierarchical, no drift": fit_and_score(still, TABLE, by="sample"),
+            "by sample": fit_and_score(cohort, TABLE, by="sample"),
+            "by sample, no drift": fit_and_score(still, TABLE, by="sample"),
         }.items():
             found.setdefault(fit, []).append(result)
     rows = [{"fit": fit} | mean(results) for fit, results in found.items()]
@@ -92,6 +92,25 @@ def coverage():
     show("95% intervals on 40 simulated samples of about 1,500 cells", rows)
 
 
+def real_coverage():
+    rows = []
+    for name in (
+        "citeseq_studies",
+        "euroflow_lst",
+        "hipc_tcell",
+        "ot_activation",
+        "spectral_tcell",
+    ):
+        cells, table = load(name)
+        truth = cells.group_by("sample", cell_type="label").len()
+        truth = truth.with_columns(true=100 * pl.col("len") / pl.col("len").sum().over("sample"))
+        found = cy.Mondrian.fit(cells, table, **design(name)).proportions(cells)
+        found = found.join(truth, ["sample", "cell_type"])
+        covered = found.select(pl.col("true").is_between("lower", "upper").mean()).item()
+        rows.append({"data": name, "covered": covered})
+    show("95% intervals that hold the authors' percent, of each type in each sample", rows)
+
+
 def overlap():
     table = pl.DataFrame({"type": ["large", "small", "other"], "A": [1, 1, -1], "B": [-1, 1, 0]})
     rows = []
@@ -108,5 +127,5 @@ def overlap():
 
 
 if __name__ == "__main__":
-    for part in (drift, planted_change, samples, supervision, coverage, overlap):
+    for part in (drift, planted_change, samples, supervision, coverage, real_coverage, overlap):
         part()

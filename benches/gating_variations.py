@@ -84,12 +84,8 @@ def wrong_signs():
         gates = cy.Mondrian.fit(cells, wrong)
         leading = entries & set(gates.advise(cells).contradicted[:3, :2].rows())
         found = {"flips among the first three": len(leading) / 3, "all three": len(leading) == 3}
-        trials.append({"accuracy": scores(gates.predict(cells), table)["accuracy"]} | found)
-    median = float(np.median([trial["accuracy"] for trial in trials]))
-    show(
-        "Three random signs flipped in the aml table, 20 times",
-        [mean(trials) | {"median accuracy": median}],
-    )
+        trials.append(found)
+    show("Three random signs flipped in the aml table, 20 times", [mean(trials)])
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ class Advice:
 
     contradicted: pl.DataFrame
     """Entries of the table: `cell_type`, `marker`, `sign`, and the percent of all cells that fit
-    the row `as_written` and `if_flipped`. Cells that have another type do not count for the flip.
+    the row `as_written` and `if_flipped`. Cells that fit their own type's row do not count for the flip.
     `score` is the log2 of their ratio."""
     confusable: pl.DataFrame
     """Pairs `cell_type`, `other`. `overlap` runs from 0, if no cell is in doubt between them, to 1.
@@ -57,17 +57,23 @@ def advise(
 
 
 def _contradicted(table: MarkerTable, boxes: Boxes, above: Mask, labels: Indices) -> pl.DataFrame:
-    least, percent, none = max(3, len(labels) / 5000), 100 / len(labels), len(table.types)
+    least, percent = max(3, len(labels) / 5000), 100 / len(labels)
+    misses = np.array(
+        [(above[walls != 0] != (walls[walls != 0, None] > 0)).sum(axis=0) for walls in boxes.walls]
+    )
+    # A cell is free to move if it has no type, or lacks a sign of the one that it has.
+    own_misses = np.where(boxes.labels[:, None] == labels, misses, 9).min(axis=0)
     doubted = []
-    for walls, label in zip(boxes.walls, boxes.labels, strict=True):
+    for walls, label, missed in zip(boxes.walls, boxes.labels, misses, strict=True):
         own = np.flatnonzero(walls)
         broken = above[own] != (walls[own, None] > 0)
-        misses = broken.sum(axis=0)
-        written, near = (misses == 0).sum(), (misses == 1) & np.isin(labels, [label, none])
-        for boundary, cells in zip(own, broken & near, strict=True):
+        written = (missed == 0).sum()
+        for boundary, gained in zip(own, broken & (missed == 1), strict=True):
+            cells = gained & (own_misses > 0)
             # Debris is low in everything, and no reason to doubt a row that has cells.
             debris = written > least and walls[boundary] > 0 and (walls > 0).sum() == 1
-            if cells.sum() > written and not debris and table.types[label] not in table.parents:
+            fresh = cells.sum() > max(written, gained.sum() / 2)
+            if fresh and not debris and table.types[label] not in table.parents:
                 names = table.types[label], table.markers[boxes.markers[boundary]]
                 doubted.append((cells, written, (*names, int(walls[boundary]))))
     # Each cell casts doubt on one entry at most, the most telling first.

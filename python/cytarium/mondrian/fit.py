@@ -127,7 +127,10 @@ class Fit:
                 boxes, leans, spreads, self.free[boxes.markers], self.priors
             )
         cuts = np.clip(cuts, *self.limits)
-        self.guess = levels + cuts - self.doubts * gaps - levels.mean(axis=0)
+        # The levels close in until the cut is in their middle.
+        middles = cuts - self.doubts * gaps
+        half = np.maximum(np.minimum(middles - levels[0], levels[1] - middles), 1)
+        self.guess = np.array([middles - half, middles + half])
         # The first round only aligns the samples. Until then, a population may be just drift.
         if index < 2:
             self._set_levels(self.guess)
@@ -219,7 +222,8 @@ class Fit:
         # The cut between a narrow level and a wide one lies nearer the narrow.
         variances = (says * mixtures.variances[:, :count][..., boxes.markers]).sum(axis=2)
         low, high = np.sqrt((variances + 9) / (says.sum(axis=2) + 1))
-        leans = (self.doubts + self.priors.skew * (low - high) / (low + high)) * mixtures.gaps
+        doubts = self.doubts * np.where(least.any(axis=0), fixed.ONE_PEAK_DOUBT, 1)
+        leans = (doubts + self.priors.skew * (low - high) / (low + high)) * mixtures.gaps
         past = (means - mixtures.middles[:, None]) / mixtures.gaps[:, None]
         sides = (np.sign(past) * (np.abs(past) > 0.75 * fixed.LOST)).astype(np.int8)
         sides[:, :count] = np.where(boxes.signs, boxes.signs, sides[:, :count])

@@ -73,12 +73,20 @@ def draw(data: Data, markers: Sequence[str], by: str | None) -> dict[str, Floats
         cells, index = sampling.draw_per_group(data, markers, groups, each, 0)
         parts = (cells[:, rows] for rows in sampling.members(index))
         draws = dict(zip(groups.keys[by].cast(pl.String), parts, strict=True))
-    return {name: _shuffled(cells) for name, cells in draws.items()}
+    return {name: _without_junk(_shuffled(cells)) for name, cells in draws.items()}
 
 
 def _shuffled(cells: Floats) -> Floats:
     order = np.argsort(hashes(list(cells)), kind="stable")
     return np.take(cells, np.random.default_rng(0).permutation(order), axis=1)
+
+
+def _without_junk(cells: Floats) -> Floats:
+    """Drop the cells that lie far beyond the others in most markers, as no cell type does."""
+    low, high = np.quantile(cells[:, :1000], [0.02, 0.98], axis=1)[..., None]
+    far = np.count_nonzero(np.abs(cells - (low + high) / 2) > high - low, axis=0)
+    junk = far > max(len(cells) / 2, 2)
+    return cells.compress(~junk, axis=1) if 0 < junk.mean() < 0.5 else cells
 
 
 def draw_controls(

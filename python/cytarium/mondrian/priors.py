@@ -64,12 +64,13 @@ PER_BLANK, LONE_LOW = 0.3, 0.05
 DEPTHS, SIGNIFICANT = (0.77, 0.6, 0.9), 3.5
 # A valley at zero is under this part.
 DEEP = 0.2
-# A marker has two levels if its populations lie this many standard deviations apart.
-TWO_LEVELS = 1.3
+# A marker has two levels if its populations lie this many standard deviations apart. If it has
+# one, the mixtures' prior cuts differ this many times more.
+TWO_LEVELS, ONE_PEAK_DOUBT = 1.3, 2.0
 # A wall's soft edge starts this many gaps inside its cut, and ends half a gap outside.
 EDGE = 0.3
 # A population has lost a sign when its median is this many gaps past the cut, give or take.
-LOST, LOST_WIDTH = 0.38, 0.05
+LOST, LOST_WIDTH = 0.42, 0.05
 # In the search for cuts, a cell breaks a sign of its row with this chance.
 BROKEN = 0.1
 # The part of a control's cells above its cut lies between these.

@@ -10,9 +10,9 @@ from cytarium.mondrian.grid import Doubles
 from cytarium.mondrian.inputs import sample_groups, sample_rows
 from cytarium.mondrian.predicting import Predictor
 
-# A cut that lies elsewhere moves its doubtful cells together. If the mixtures split evenly over
-# some cells, the standard deviation of their count is twice their summed doubt, p (1 - p).
-_GATE_ERROR = 2.0
+# A cut that lies elsewhere moves its doubtful cells together. The standard deviation of that error
+# is twice their summed doubt, p (1 - p), if the mixtures span it, and they span only most of it.
+_GATE_ERROR = 3.0
 _PIECE = 1 << 17
 
 

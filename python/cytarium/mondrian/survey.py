@@ -68,7 +68,7 @@ def spanning_grid(
     low, high, *bulk = np.quantile(cells, [*fixed.QUANTILES, 0.02, 0.98], axis=1).astype(float)
     # Cells far beyond the rest share the outermost bins, and leave the others their room.
     room = np.where(bulk[1] > bulk[0], bulk[1] - bulk[0], np.inf)
-    low, high = np.maximum(low, bulk[0] - room / 2), np.minimum(high, bulk[1] + 2 * room)
+    low, high = np.maximum(low, bulk[0] - room / 2), np.minimum(high, bulk[1] + room)
     grid = Grid.spanning(low, high)
     smoothing = smoothers(cells, grid, priors.floor * RANGE)
     levels = Survey.of(
