@@ -81,7 +81,7 @@ class Finding:
 
 
 def findings_of(contents: Contents, *, headline: bool) -> list[Finding]:
-    """Return the findings about the leading kind of population, in their table's order."""
+    """Return the findings about the leading kind of population, the surely largest first."""
     if (table := contents.tables.get("findings")) is None:
         return []
     kind, tests = contents.populations[0], dict[tuple[Any, ...], list[Row]]()
@@ -90,7 +90,10 @@ def findings_of(contents: Contents, *, headline: bool) -> list[Finding]:
             population = test["cluster_name" if kind == "cluster" else kind]
             key = population, test.get("marker"), test.get("interaction")
             tests.setdefault(key, []).append(test)
+    # By the effect alone, rare populations with wide intervals would lead.
+    least = pl.max_horizontal("ci_low", -pl.col("ci_high")).fill_null(0)
     chosen = table.filter(kind=kind, headline=headline)
+    chosen = chosen.sort(least, descending=True, maintain_order=True)
     same = chosen.group_by(
         "population", "marker", "interaction", pl.col("effect") > 0, maintain_order=True
     )
