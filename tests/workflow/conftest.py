@@ -43,6 +43,18 @@ def cohort(tmp_path_factory):
     return write_cohort(tmp_path_factory.mktemp("cohort"))
 
 
+@pytest.fixture(scope="session")
+def dirty(tmp_path_factory):
+    """Sixteen files with debris, doublets and dead cells, in two batches."""
+    folder = tmp_path_factory.mktemp("dirty")
+    events = cy.datasets.simulate_events(40_000, 8, patients=8).cast({pl.Enum: pl.String})
+    for (name,), own in events.partition_by("sample", as_dict=True).items():
+        cy.write_fcs(own.select(pl.selectors.float()), folder / f"{name}.fcs")
+    sheet = events["sample", "patient", "condition", "batch"].unique(maintain_order=True)
+    options = {"samples": sheet, "panel": cy.datasets.panel(8)}
+    return SimpleNamespace(folder=folder, events=events, sheet=sheet, options=options)
+
+
 @pytest.fixture
 def small(tmp_path):
     """Four files that a test may change."""

@@ -20,6 +20,29 @@ from cytarium.study.command import command_line
         ("--pair patient", "--pair needs --group"),
         ("--group patient --levels P01,P02 --pair patient", "confounded with itself"),
         ("--group condition --levels control,treated --block condition", "confounded"),
+        ("--group condition --levels control,treated --covariates age", "--covariates is 'age'"),
+        ("--group condition --levels control,treated --method t", "--method must be one of"),
+        ("--group condition --trend", "--trend-steps"),
+        ("--unit patient", "--unit needs --group"),
+        ("--gate 'debris: DNA2 < 5'", "DNA1"),
+        ("--gate 'dead in P99: off'", "'P99'"),
+        ("--gate 'dead: off' --no-clean", "--gate changes the clean-up, which --no-clean"),
+        ("--control 'CD3: patient == P01'", "--control needs --table"),
+        ("--table good.csv --control CD3", "Write it as 'CD69: dose == 0'"),
+        ("--table good.csv --control 'CD3: patient == P99'", "No sample meets"),
+        ("--table good.csv --control 'CD4: patient == P01'", "a marker with a sign in the table"),
+        ("--table good.csv --cut 'CD3: high'", "Cannot read the cut"),
+        ("--table good.csv --cut 'CD3: 3 to 2'", "lowest value first"),
+        ("--table good.csv --cut 'CD3 in P99: 2'", "names no sample"),
+        ("--table good.csv --cut 'CD3 in P01_control: 2' --pooled", "With --pooled"),
+        ("--table good.csv --labels absent", "no column of the cells, and no file"),
+        ("--table good.csv --labels patient", "None of the --labels"),
+        ("--table good.csv --labels few.csv", "has 1 rows, and the files 24,000 events"),
+        ("--table good.csv --labels far.csv", "'99999' of 'P01_control' is no event"),
+        ("--anchor 'patient == P01'", "--anchor needs --batch"),
+        ("--batch day", "--batch is 'day'"),
+        ("--batch condition --group condition --levels control,treated", "would erase"),
+        ("--batch condition --anchor 'patient == P99'", "No sample meets"),
         ("--keep 'DNA2 > 5'", "DNA1"),
         ("--markers CD3,CD44", "CD44"),
         ("--cofactor 0", "--cofactor"),
@@ -44,6 +67,9 @@ def test_a_mistake_is_one_message_before_any_work(
     monkeypatch.delattr(pipeline, "ReportWriter")
     (tmp_path / "wrong.csv").write_text("type,CD3,CD99\nT,+,-\nB,-,+\n")
     (tmp_path / "dna.csv").write_text("type,CD3,DNA1\nT,+,-\nB,-,+\n")
+    (tmp_path / "good.csv").write_text("type,CD3,CD19\nT,+,-\nB,-,+\n")
+    (tmp_path / "few.csv").write_text("label\nT\n")
+    (tmp_path / "far.csv").write_text("sample,file_row,label\nP01_control,99999,T\n")
     words = ["run", cohort.folder, "--samples", cohort.samples, "--out", "out"]
     status, printed = command(*words, *shlex.split(options))
     assert status == 1
@@ -75,6 +101,9 @@ def test_the_recorded_command_repeats_the_run(small, command, quick, tmp_path):
     small.samples.write_text(small.samples.read_text().replace(",treated", ',"drug, 5 mg"'))
     options = {"samples": small.samples, "keep": ["DNA1 > 100", "not at_limit"], "seed": 3}
     options |= {"group": "condition", "levels": ["control", "drug, 5 mg"], "compensate": False}
+    options |= {"gate": "time: off", "trend": "steps", "covariates": "patient", "pooled": True}
+    options |= {"table": small.table, "cut": {"CD3": 2.5}, "control": "pS6: patient == P1"}
+    small.table.write_text("type,CD3,pS6\nT,+,\nActive,-,+\n")
     first, _ = quick(small.folder, tmp_path / "it's here", layout="stretch", **options)
     words = shlex.split(json.loads((first.folder / "run.json").read_bytes())["command"])
     assert command(*words[1:-1], tmp_path / "again")[0] == 0
@@ -105,6 +134,7 @@ def test_info_describes_files_models_and_devices(full, cohort, command, tmp_path
     for words in (f"{events:,} events", "Instrument: CyTOF", "$TOT", "500 rows", "Keeps: DNA1"):
         assert words in printed
     assert "Not used, time: Time" in printed
+    assert "Cleanup of 24 samples" in printed
     assert status == 1
     assert "broken.fcs" in printed.partition("Error: ")[2]
     status, printed = command("info")
@@ -122,6 +152,10 @@ def test_the_demo_finds_what_it_planted(command, tmp_path):
     assert {"NK", "Monocyte"} <= set(shares["cell_type"])
     levels = pl.read_csv(out / "cell_type_marker_tests.csv").filter(significant)
     assert levels.sort("difference")["cell_type", "marker"].row(-1) == ("B", "pS6")
+    fates = pl.read_csv(out / "cleanup.csv").group_by("artifact").agg(pl.mean("percent"))
+    planted = {"debris": 10, "dead": 7, "doublet": 3, "kept": 80}
+    assert dict(fates.rows()) == pytest.approx(planted, abs=0.5)
+    assert not pl.read_csv(out / "batch_clusters.csv")["belongs"].any()
     assert command("demo", "--out", out)[0] == 1
 
 

@@ -1,4 +1,5 @@
 import re
+import shlex
 import shutil
 from pathlib import Path
 
@@ -6,10 +7,14 @@ import polars as pl
 import pytest
 
 
+def blocks_of(page):
+    text = (Path(__file__).parents[2] / "docs" / page).read_text("utf-8")
+    return re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
 @pytest.mark.filterwarnings("ignore::cytarium.FcsWarning")
 def test_the_tutorial_finds_that_stimulation_raises_ps6_in_b_cells(data_dir, tmp_path, monkeypatch):
-    text = (Path(__file__).parents[2] / "docs" / "tutorial.md").read_text("utf-8")
-    blocks = re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    blocks = blocks_of("tutorial.md")
     shutil.copytree(data_dir / "bcrxl", tmp_path / "bcrxl", copy_function=shutil.copyfile)
     (tmp_path / "lineages.csv").write_text(next(b for _, b in blocks if b.startswith("cell_type")))
     monkeypatch.chdir(tmp_path)
@@ -24,4 +29,48 @@ def test_the_tutorial_finds_that_stimulation_raises_ps6_in_b_cells(data_dir, tmp
     assert names["results"].cells.collect()["cell_type"].equals(names["cells"]["cell_type"])
     first = re.search(r"<li>(.*?)</strong>", names["results"].report.read_text("utf-8"))[1]
     assert re.sub("<.*?>", "", first) == "pS6 is higher in B cells"
+    tables = names["results"].tables
+    cuts = tables["sample_cuts"].filter(marker="CD4").group_by("sample").agg(pl.mean("position"))
+    pairs = cuts.join(tables["sample_quality"], "sample").pivot(
+        "condition", index="patient", values="position"
+    )
+    assert abs((pairs["BCR-XL"] - pairs["Reference"]).sign().sum()) == 8
+    assert tables["cut_tests"].filter(marker="CD4")["follows_group"].item()
+    doubts = tables["findings"].filter(population="CD4 T cells")["weakened_by"]
+    assert len(doubts)
+    assert doubts.str.contains("the cut on .*CD4.* follows condition").all()
+    assert "pooled_changes" in tables
     assert names["later"].select(pl.col("sample").n_unique()).item() == 2
+
+
+def test_the_second_tutorial_finds_that_cd69_rises_with_the_dose(
+    data_dir, tmp_path, monkeypatch, command
+):
+    blocks = blocks_of("tutorial-activation.md")
+    shutil.copytree(data_dir / "activation", tmp_path / "activation", copy_function=shutil.copyfile)
+    (tmp_path / "subsets.csv").write_text(next(b for _, b in blocks if b.startswith("cell_type")))
+    monkeypatch.chdir(tmp_path)
+    for line in (block for language, block in blocks if language == "sh"):
+        status, printed = command(*shlex.split(line.replace("\\\n", ""))[1:])
+        assert status == 0, printed
+    names = {}
+    exec("\n".join(block for language, block in blocks if language == "python"), names)
+
+    shares = pl.read_csv("results/cell_type_abundance.csv").filter(pl.col("dose").is_in([0, 0.5]))
+    shares = shares.pivot("cell_type", index="dose", values="percent", aggregate_function="mean")
+    rest, active = shares["CD69+ CD4 T Cells"] / (
+        shares["CD69+ CD4 T Cells"] + shares["CD69- CD4 T Cells"]
+    )
+    assert rest < 0.03
+    assert 0.09 < active < 0.2
+    assert shares["Dendritic Cells"].is_between(3, 13).all()
+
+    rise = names["findings"].filter(
+        "headline", pl.col("marker").is_null(), population="CD69+ CD4 T"
+    )
+    assert rise["parent", "trend"].rows() == [("CD4 T", "dose")]
+    assert rise["ci_low"].item() > 1
+    by_dose = names["by_dose"]["CD69+ CD4 T"]
+    assert by_dose.is_sorted()
+    assert by_dose[0] < 3
+    assert 9 < by_dose[-1] < 20

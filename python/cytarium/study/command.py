@@ -7,6 +7,7 @@ import re
 import shlex
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 _PATH_OPTIONS = ("samples", "panel", "table", "labels", "compensate", "out")
@@ -23,8 +24,16 @@ class Command(NamedTuple):
     @property
     def paths(self) -> list[str | os.PathLike[str]]:
         """The files, folders and patterns that it names."""
-        values = [*self.operands, *map(self.options.get, _PATH_OPTIONS)]
+        values = [*self.operands, *self._path_options.values()]
         return [value for value in values if isinstance(value, str | os.PathLike)]
+
+    @property
+    def _path_options(self) -> dict[str, Any]:
+        found = {name: value for name, value in self.options.items() if name in _PATH_OPTIONS}
+        labels = found.get("labels")
+        if isinstance(labels, str) and not Path(labels).expanduser().is_file():
+            del found["labels"]  # It names a column.
+        return found
 
     def line(self, spell: Callable[[Any], str] = str) -> str:
         """Return the command line, with each path as `spell` gives it."""
@@ -35,7 +44,7 @@ class Command(NamedTuple):
             named = isinstance(value, str | os.PathLike) and value not in ("auto", "assume")
             return spell(value) if named else value
 
-        paths = {n: spelt(v) for n, v in self.options.items() if n in _PATH_OPTIONS}
+        paths = {n: spelt(v) for n, v in self._path_options.items()}
         return command_line(self.verb, map(spelt, self.operands), {**self.options, **paths})
 
 
@@ -57,7 +66,7 @@ def command_line(verb: str, operands: Iterable[Any], options: Mapping[str, Any])
         elif value is True:
             words.append(flag)
         elif isinstance(value, list | tuple):
-            words += [flag, join_list(value)] * bool(value)
+            words += [flag, join_list(value)]
         elif value is not None and value is not False:
             words += [flag, _text(value)]
     return " ".join(map(_quote_for_windows if sys.platform == "win32" else shlex.quote, words))

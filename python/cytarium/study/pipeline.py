@@ -218,7 +218,7 @@ def apply(
 
 def _design(*values: Any) -> dict[str, Any]:
     design = dict(zip((field.name for field in fields(Design)), values, strict=True))
-    return design | {"covariates": _listed(design["covariates"] or ())}
+    return design | {"covariates": _listed(design["covariates"] or ()) or None}
 
 
 def _gates(gate: str | Iterable[str], clean: bool) -> list[str]:

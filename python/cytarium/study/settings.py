@@ -108,7 +108,7 @@ class Comparison(Design):
         cls, cohort: Cohort, preprocessing: Preprocessing, design: Mapping[str, Any]
     ) -> Self | None:
         """Find the columns among the cohort's. There is no comparison without a `group`."""
-        given = {name: value for name, value in design.items() if value not in (None, False, [])}
+        given = {n: v for n, v in design.items() if v is not None and v is not False}
         if "group" not in given:
             if given:
                 raise ValueError(
