@@ -7,7 +7,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import cytarium as cy
-from cytarium.study import stages
+from cytarium.study import fitting
 from cytarium.study.folder import Folder
 from cytarium.study.parts import Part
 
@@ -105,7 +105,7 @@ def test_a_stopped_run_resumes_without_redoing_files(small, tmp_path, quick, mad
     assert not contents(out)
     assert not list(out.rglob("*.partial"))
     with monkeypatch.context() as patch:
-        patch.delattr(stages, "fit")
+        patch.delattr(fitting, "fit")
         resumed, printed = quick(small.folder, out, table=small.table)
     assert made[3:] == ["P2_control", "P2_treated"]
     assert "2 of 4 files done" in printed

@@ -56,7 +56,7 @@ def test_the_second_tutorial_finds_that_cd69_rises_with_the_dose(
     names = {}
     exec("\n".join(block for language, block in blocks if language == "python"), names)
 
-    shares = pl.read_csv("results/cell_type_abundance.csv").filter(pl.col("dose").is_in([0, 0.5]))
+    shares = pl.read_csv("results/cell_type_abundance.csv").filter(pl.col("dose").is_in([0.0, 0.5]))
     shares = shares.pivot("cell_type", index="dose", values="percent", aggregate_function="mean")
     rest, active = shares["CD69+ CD4 T Cells"] / (
         shares["CD69+ CD4 T Cells"] + shares["CD69- CD4 T Cells"]

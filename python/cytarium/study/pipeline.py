@@ -13,18 +13,18 @@ from cytarium.io import PanelError
 from cytarium.io.paths import Paths
 from cytarium.io.read import Compensate, PanelLike
 from cytarium.stats import Design
-from cytarium.study import cleaning
+from cytarium.study import cleaning, stages
 from cytarium.study.command import Command
 from cytarium.study.correcting import Batching
 from cytarium.study.folder import MODEL, Folder
 from cytarium.study.gating import Gating
 from cytarium.study.log import Log
 from cytarium.study.model import Study, result_columns
+from cytarium.study.plan import Plan
 from cytarium.study.preprocessing import Preprocessing, open_files
 from cytarium.study.report.writer import ReportWriter
 from cytarium.study.results import Results
 from cytarium.study.settings import FitSettings, describing_column
-from cytarium.study.stages import Run
 
 
 def run(
@@ -127,24 +127,26 @@ def run(
         if batch is None and anchor is not None:
             raise ValueError("`anchor` needs `batch`: the column that names the batches.")
         batch = batch and describing_column("batch", batch, cohort, preprocessing)
-        job = Run.checked(
+        plan = Plan.checked(
             cohort, preprocessing, design, batch, color, device, executor, folder, told
         )
         batching = (
-            Batching.checked(cohort, job.samples, batch, anchor, job.comparison) if batch else None
+            Batching.checked(cohort, plan.samples, batch, anchor, plan.comparison)
+            if batch
+            else None
         )
-        gating = Gating.checked(cohort, preprocessing, job.samples, **guides)
+        gating = Gating.checked(cohort, preprocessing, plan.samples, **guides)
         fitting = FitSettings.checked(grid, clusters, layout, seed, gating, batching, preprocessing)
         cleanup = cleaning.planned(cohort, used, gate) if clean else None
-        job.announce()
+        plan.announce()
         settings = {"samples": samples, "panel": panel, **reading, "keep": keep}
         settings |= {"clean": clean, "gate": gate, "batch": batch, "anchor": anchor}
         settings |= {**guides, "grid": fitting.grid}
         settings |= {"clusters": clusters, "layout": layout, "seed": seed, **design}
         command = Command("run", paths, settings | {"color": color, "device": device, "out": out})
         with folder.working(), ReportWriter() as writer:
-            study, saved = job.fit(fitting, cleanup)
-            return job.finish(study, command, writer, saved)
+            study, saved = stages.fit(plan, fitting, cleanup)
+            return stages.finish(plan, study, command, writer, saved)
 
 
 def apply(
@@ -202,18 +204,20 @@ def apply(
         preprocessing = replace(study.preprocessing(cohort), cleanup=None, correction=None)
         batch = study.correction.batch if study.correction else None
         batch = batch if batch in cohort.schema else None
-        job = Run.checked(
+        plan = Plan.checked(
             cohort, preprocessing, design, batch, color, device, executor, folder, told
         )
         if study.cleanup:
             cleanup = cleaning.suited(study.cleanup, cohort, study.panel, gate)
             study = replace(study, cleanup=cleanup)
-        job.announce()
+        plan.announce()
         settings = {"samples": samples, **reading, "clean": clean, "gate": gate, "anchor": anchor}
         settings |= {**design, "color": color, "device": device, "out": out}
         with folder.working(), ReportWriter() as writer:
             study = study.adapted(cohort, executor)
-            return job.finish(study, Command("apply", [model, *paths], settings), writer, [])
+            return stages.finish(
+                plan, study, Command("apply", [model, *paths], settings), writer, []
+            )
 
 
 def _design(*values: Any) -> dict[str, Any]:

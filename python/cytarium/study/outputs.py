@@ -1,0 +1,108 @@
+"""From the labelled parts to all that the folder and the report show."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from cytarium._base.groups import distinct
+from cytarium.mondrian.joining import agreement
+from cytarium.study import cleaning
+from cytarium.study import parts as part_files
+from cytarium.study.diagnosing import Batches
+from cytarium.study.export import common_gates, write_gates
+from cytarium.study.findings import Evidence
+from cytarium.study.folder import (
+    ARTIFACTS,
+    CELLS,
+    GATING_ML,
+)
+from cytarium.study.log import (
+    Log,
+    warnings_in,
+)
+from cytarium.study.model import Study
+from cytarium.study.plan import Plan
+from cytarium.study.report.contents import Contents, even_draw, for_drawing
+from cytarium.study.review import review_gates
+from cytarium.study.tables import Tables, tabulate
+
+# An input column with one of these names, and no more than so many values, holds cell labels.
+_MOST_LABELS = 200
+_LABEL_COLUMNS = ("label", "labels", "population", "cell_type", "celltype", "cell type")
+
+
+def gather_contents(
+    plan: Plan, study: Study, parts: Sequence[part_files.Part], tables: Tables, total: int
+) -> Contents:
+    """Merge the parts' cells, and add every other table to `tables`."""
+    part_files.merge(parts, path := plan.folder.staged / CELLS)
+    if study.cleanup:
+        part_files.merge(parts, plan.folder.staged / ARTIFACTS)
+    cells, gates, comparison = part_files.scan([path]), study.gates, plan.comparison
+    own = [plan.preprocessing.renamed.get(name, name) for name in plan.cohort.files[0].columns]
+    labels = [n for n in own if n.casefold().removeprefix("input_") in _LABEL_COLUMNS]
+    cells = for_drawing(cells, labels, plan.color)
+    design = comparison.columns if comparison else []
+    markers = distinct(plan.preprocessing.markers, gates.markers if gates else None)
+    wanted = distinct(markers, labels, design, _descriptive(plan))
+    shown = even_draw(cells, total, {*wanted, *plan.preprocessing.owned, "sample"})
+    whole = shown if len(shown) == total else cells
+    tables |= tabulate(study, parts, whole, plan.samples, comparison)
+    if study.correction:
+        tables["batch_shifts"] = study.correction.shifts()
+    if batches := diagnose(plan, study, shown):
+        tables |= batches.tabulate(tables["cluster_abundance"])
+    ids = _export(plan, study)
+    if gates:
+        tables |= review_gates(gates, shown, plan.samples)
+        agreed = agreement(whole.lazy(), gates.tree(), gates.cell_types)
+        gate = pl.Series("gate", map(ids.get, agreed["cell_type"]), pl.String)
+        tables["export_agreement"] = agreed.with_columns(gate) if ids else agreed
+    if comparison:
+        checked = (part_files.gather(parts, f"checked_{n}") for n in ("counts", "medians"))
+        tables |= Evidence(study, comparison, plan.samples, tables, batches, *checked).tabulate()
+    label = next((name for name in labels if 1 < shown[name].n_unique() <= _MOST_LABELS), None)
+    color = plan.color or ("cell_type" if gates else label or "cluster")
+    return Contents(
+        study, cells, shown, total, tables, comparison, label, color, plan.cohort, batches
+    )
+
+
+def tell(log: Log, contents: Contents) -> None:
+    """Say what was cleaned away, and note what the tables show to be doubtful."""
+    tables = contents.tables
+    if "cleanup" in tables:
+        log.choose(cleaning.describe(tables["cleanup"], tables["cleanup_gates"]))
+    of_batches = contents.batches.notes(tables.get("batch_clusters")) if contents.batches else ()
+    for note in (*warnings_in(tables), *of_batches):
+        log.note(note)
+
+
+def _descriptive(plan: Plan) -> list[str]:
+    """The files' own columns that may describe their samples."""
+    own = (name for name in plan.cohort.files[0].columns if name not in plan.preprocessing.renamed)
+    return [name for name in own if not plan.cohort.schema[name].is_float()]
+
+
+def diagnose(plan: Plan, study: Study, cells: pl.DataFrame) -> Batches | None:
+    """Look for batch effects in a draw."""
+    markers = plan.preprocessing.markers
+    batch = study.correction.batch if study.correction else None
+    return Batches.of(cells, markers, _descriptive(plan), plan.samples, plan.comparison, batch)
+
+
+def _export(plan: Plan, study: Study) -> dict[str | None, str]:
+    """Write the cohort's gates as Gating-ML, and return the id of each type's gate."""
+    if study.gates and not study.exported:
+        plan.log.note(
+            f"The cell types are not in {GATING_ML}: they are cut on corrected values, and "
+            "Gating-ML cannot say how to correct a file"
+        )
+    if not study.exported and not (study.cleanup and common_gates(study.cleanup, plan.cohort)):
+        return {}
+    path = plan.folder.staged / GATING_ML
+    try:
+        return write_gates(path, plan.cohort, study.panel, study.cleanup, study.exported)
+    except ValueError as error:
+        plan.log.note(f"There is no {GATING_ML}. {error}")
+        return {}
