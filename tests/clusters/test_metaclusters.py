@@ -134,6 +134,12 @@ def test_as_many_clusters_are_suggested_as_there_are_types(types, markers):
     assert types <= cy.Som.fit(x).suggest_k() <= types + 1
 
 
+@pytest.mark.parametrize("markers", [10, 30, 100])
+def test_few_cells_suggest_no_clusters_by_chance(markers):
+    x = np.random.default_rng(0).normal(8 * np.eye(3, markers)[np.arange(1000) % 3])
+    assert cy.Som.fit(x).suggest_k() == 3
+
+
 def test_a_brighter_batch_parts_later_than_a_marker():
     rng, rows = np.random.default_rng(0), np.arange(12_000)
     centres = np.array([[0, 0, 0, 0, 0], [3, 3, 3, 3, 0], [3, 3, 3, 3, 2.5]])[rows % 3]

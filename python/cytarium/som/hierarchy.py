@@ -22,6 +22,8 @@ _BRIGHT, _BRIGHTEST = 0.95, 1.75
 # Two groups are distinct above this `_distinctness`. The halves of one normal population lie 2.7
 # standard deviations apart and have about the usual contact, which makes 3.8.
 _DISTINCT, _USUAL_CONTACT, _LEAST_CONTACT = 5.5, 0.25, 0.005
+# A group starts from so many links at the usual contact, so a few cells show no valley by chance.
+_PRIOR_LINKS = 20
 # In noisy data even lineages score less. So the first so many splits are all made if they reach
 # the lower score and part two groups that each hold this share of the cells.
 _FIRST, _DISTINCT_IF_LARGE, _LARGE = 15, 4.5, 0.05
@@ -104,7 +106,10 @@ class Hierarchy:
         first, second = (side[statistics.links].sum(axis=1) for side in sides)
         between = statistics.link_shares[first * second > 0].sum()
         volumes = [(statistics.link_shares * ends).sum() for ends in (first, second)]
-        contact = sum(between / volume for volume in volumes) if min(volumes) else _USUAL_CONTACT
+        prior = _PRIOR_LINKS / statistics.counts.sum()
+        contact = sum(
+            (between + prior * _USUAL_CONTACT / 2) / (volume + prior) for volume in volumes
+        )
         points, shares = self.points / statistics.noise, statistics.shares
         means = [np.average(points[side], axis=0, weights=shares[side]) for side in sides]
         way, variance = means[0] - means[1], 0.0
@@ -113,6 +118,10 @@ class Hierarchy:
             along = ((points[side] - mean) * way).sum(axis=1)
             variance += np.average(along**2 + within[side], weights=shares[side]) / 2
         apart = np.square(way).sum() / (np.sqrt(variance) or 1.0)
+        if len(statistics.links):
+            # Among many markers, a few cells lie apart by chance.
+            cells = min(statistics.counts[side].sum() for side in sides)
+            apart *= (cells / (cells + len(way) / 2)) ** 0.5
         return float(apart / (contact + _LEAST_CONTACT) ** 0.25)
 
     def scores(self, most: int) -> pl.DataFrame:
