@@ -24,8 +24,8 @@ class Advice:
 
     contradicted: pl.DataFrame
     """Entries of the table: `cell_type`, `marker`, `sign`, and the percent of all cells that fit
-    the row `as_written` and `if_flipped`. Cells that fit their own type's row do not count for the flip.
-    `score` is the log2 of their ratio."""
+    the row `as_written` and `if_flipped`. `score` is the log2 of their ratio. Cells that fit
+    their own type's row do not count for the flip."""
     confusable: pl.DataFrame
     """Pairs `cell_type`, `other`. `overlap` runs from 0, if no cell is in doubt between them, to 1.
     `nested` says that the first row covers the second, which only adds signs to it."""

@@ -1,4 +1,4 @@
-"""Every number in the gating model. docs/methods-gating.md defines the model that they belong to.
+"""The settings and fixed priors of the gating model, which docs/methods-gating.md defines.
 
 Lengths are in units of a marker's range, or of the gap between two of its levels.
 """
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Priors:
-    """The settings that change results. `benches/gating_settings.py` scores each, held out."""
+    """The settings that shape the result. `benches/gating_settings.py` varies each."""
 
     strictness: float = 9.0
     """What a cell at the opposite level of one sign loses from its log score."""
