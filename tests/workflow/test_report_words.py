@@ -187,6 +187,15 @@ def test_a_result_that_the_gates_could_explain_is_not_headlined(no_pictures, mon
     assert "Does not hold with confident cells" in item
 
 
+def test_a_cut_that_did_not_converge_stands_beside_its_findings(no_pictures, monkeypatch, tmp_path):
+    cuts, settled = cy.Mondrian.cuts.fget, pl.col("marker") != "CD69"
+    failing = property(lambda gates: cuts(gates).with_columns(converged=settled))
+    monkeypatch.setattr(cy.Mondrian, "cuts", failing)
+    _, *items = words(run(tmp_path, study(), levels=DOSES), 'id="findings"')
+    warned = [item for item in items if "did not settle on a cut on CD69" in item]
+    assert warned == [item for item in items if "Active T" in item] != []
+
+
 def test_cd69_rises_with_the_dose_in_raw_files(data_dir, no_pictures, tmp_path):
     folder, levels = data_dir / "activation", ["0", "0.005", "0.05", "0.5"]
     tables = {name: folder / f"{name}.csv" for name in ("samples", "panel", "table")}

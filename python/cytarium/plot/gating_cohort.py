@@ -40,13 +40,16 @@ def sample_cuts(
     """Draw each sample's cut on each marker. The grey line is the cohort's cut.
 
     Samples that lie far from the rest are orange. With `group`, a column of the cells or the sample
-    sheet in `data`, they are coloured by group, and lines join the samples of a `pair`.
+    sheet in `data`, they are coloured by group, and lines join the samples of a `pair`. Only the
+    samples in `data` are drawn.
     """
     cuts, rows = gates.sample_cuts, leading_cuts(gates)
     shared, titles = gates.cuts[rows], _titles(gates, rows)
-    own = [cuts.filter(pl.col("path") == path) for path in shared["path"]]
+    names, sheet = _sheet(gates, data, distinct(group, pair))
+    chosen = list(map(gates.samples.index, names))
+    own = [cuts.filter(pl.col("path") == path)[chosen] for path in shared["path"]]
     if group is None:
-        figure, panels, places = _by_sample(pl.Series(gates.samples), titles)
+        figure, panels, places = _by_sample(pl.Series(names), titles)
         for axes, part, position in zip(panels, own, shared["position"], strict=True):
             colors = np.where(part["deviation"].abs() > FAR, _FAR, _USUAL).tolist()
             axes.axvline(position, color=GREY, linewidth=1, zorder=0)
@@ -54,13 +57,12 @@ def sample_cuts(
         figures.legend(figure, [figures.dot(_USUAL), figures.dot(_FAR)], ["Usual", "Far"])
         return figures.finish(figure)
 
-    names, sheet = _sheet(gates, data, distinct(group, pair))
-    dots, places = Dots(sheet, group, levels, pair, None), list(map(gates.samples.index, names))
+    dots = Dots(sheet, group, levels, pair, None)
     width, margin = max(1.6, 0.6 + 0.3 * len(dots.names)), figures.legend_width(dots.names, group)
     figure, panels = figures.panels(titles, width, 1.5, margin)
     for axes, part, position in zip(panels, own, shared["position"], strict=True):
         axes.axhline(position, color=GREY, linewidth=1, zorder=0)
-        dots.draw(axes, part["position"].to_numpy()[None, places], 12)
+        dots.draw(axes, part["position"].to_numpy()[None], 12)
         axes.set_xticks([])
     dots.legend(figure, group)
     return figures.finish(figure)
@@ -158,6 +160,8 @@ def _sheet(
     gates: "Mondrian", data: Frame | None, columns: list[str]
 ) -> tuple[list[str], pl.DataFrame]:
     """Return the names of the samples in `data` that have cuts, and their `columns`."""
+    if data is None and not columns:
+        return gates.samples, pl.DataFrame()
     if data is None:
         raise ValueError("`group` needs `data`: the cells, or a sample sheet, with that column.")
     by = gates.by or "sample"

@@ -170,7 +170,7 @@ def abundance(
             _write_p(axes, place, p[index], form)
     cells = "events" if population == ARTIFACT else "cells"
     whole = cells if parent is None else parent if isinstance(parent, str) else "parent"
-    whole = whole if shares.parents is None else "cells, or of the parent"
+    whole = whole if shares.parents is None else "cells or parent"
     if len(placed) > 1:
         figure.supxlabel("Numbers are adjusted p-values against the baseline.", fontsize=FONT - 1)
     figure.supylabel(f"Percent of {whole}", fontsize=FONT + 1)

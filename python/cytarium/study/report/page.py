@@ -8,6 +8,7 @@ import jinja2
 from cytarium import __version__
 from cytarium.stats.design import ALPHA
 from cytarium.study.command import Command
+from cytarium.study.doubts import POOLED
 from cytarium.study.log import Log, plural, warnings_in
 from cytarium.study.report.contents import Contents
 from cytarium.study.report.drawing import Image
@@ -75,6 +76,7 @@ def render(
         choices=log.choices,
         notes=[note for note in log.notes if note.rstrip(".") not in said],
         artifacts=ARTIFACTS,
+        pooled=POOLED,
         alpha=ALPHA,
         version=__version__,
     )
