@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 # A gain is kept between these, whatever the populations say.
 _GAINS = 0.4, 2.5
@@ -22,10 +22,10 @@ def fit_drift(
     reference: NDArray[np.floating],
     variances: NDArray[np.floating],
     *,
-    pivot: ArrayLike,
-    biology: ArrayLike,
-    shift: ArrayLike,
-    gain: ArrayLike,
+    pivot: float | NDArray[np.floating],
+    biology: float | NDArray[np.floating],
+    shift: float | NDArray[np.floating],
+    gain: float | NDArray[np.floating],
 ) -> Drift:
     """Regress each sample's population means on the reference's.
 

@@ -1,5 +1,6 @@
 """What the data say about the table."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,12 +8,13 @@ import numpy as np
 import polars as pl
 
 from cytarium._base.cells import Floats
+from cytarium._base.checks import listing
 from cytarium._base.lineage import members
 from cytarium.mondrian.boxes import Boxes
 from cytarium.mondrian.grid import Doubles, Grid, Indices, Mask, smoothers
 from cytarium.mondrian.populations import Populations
 from cytarium.mondrian.priors import DEPTHS, PRIORS, RANGE
-from cytarium.mondrian.table import MarkerTable
+from cytarium.mondrian.table import MarkerTable, TableWarning
 
 # Two types are listed from this overlap on, and an entry from this score on.
 _CONFUSED, _TELLING = 0.15, 1.5
@@ -34,6 +36,25 @@ class Advice:
     the `nearest` type, and its signs that the group `contradicts`."""
     absent: list[str]
     """The types that get no cells."""
+
+
+def warn(overlaps: pl.DataFrame, unclear: pl.DataFrame) -> None:
+    """Tell the caller of a fit about rows that overlap, and markers that show no cut."""
+    if pairs := [f"{a!r} covers {b!r}" for a, b in overlaps.rows()]:
+        message = (
+            f"Some rows of the table overlap, as one only adds signs to another: "
+            f"{'; '.join(pairs[:8])}{'; and more' * (len(pairs) > 8)}. The data decide "
+            "between them; a marker that tells them apart, or a `parent`, would be surer."
+        )
+        warnings.warn(message, TableWarning, stacklevel=3)
+    lone = unclear.filter(reason="one peak").group_by("marker", maintain_order=True).all()
+    if cuts := [f"{marker} for {listing(types, 4)}" for marker, types, _ in lone.rows()]:
+        message = (
+            f"These markers have one peak, so the data show no cut: {'; '.join(cuts)}. Only "
+            "cells far from the peak get the other sign, and those types are unsure. Give "
+            "`controls`, or pin the `cuts`."
+        )
+        warnings.warn(message, TableWarning, stacklevel=3)
 
 
 def advise(

@@ -22,7 +22,9 @@ def fit_refined(
     if not settings.sweeps:
         priors = replace(priors, valley=0, evidence=0)
     everyone = np.arange(len(training.draws))
-    chosen = np.unique(np.linspace(0, everyone[-1], ROUND_SAMPLES).round().astype(int)).tolist()
+    guides = [*training.controls.values(), *(training.labelled or ())[:1]]
+    among = [everyone, *(np.flatnonzero(pool.sizes) for pool in guides)]
+    chosen = np.unique(np.concatenate([s[:: len(s) // ROUND_SAMPLES + 1] for s in among])).tolist()
     fit = Fit(training.among(chosen), boxes, settings, priors)
     with progress("Fitting gates", len(ROUND_CELLS)) as advance:
         fit.run(advance)

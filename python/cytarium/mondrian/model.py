@@ -1,6 +1,5 @@
 """The `Mondrian` model."""
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -23,7 +22,7 @@ from cytarium.io import gatingml
 from cytarium.io.paths import Paths
 from cytarium.io.read import Compensate, PanelLike
 from cytarium.mondrian import frames, inputs
-from cytarium.mondrian.advice import Advice, advise
+from cytarium.mondrian.advice import Advice, advise, warn
 from cytarium.mondrian.boxes import Boxes
 from cytarium.mondrian.cohort import fit_refined
 from cytarium.mondrian.forest import Forest
@@ -40,7 +39,7 @@ from cytarium.mondrian.proportions import proportions
 from cytarium.mondrian.samples import Adapter, Pool
 from cytarium.mondrian.settings import Settings
 from cytarium.mondrian.summary import Summary
-from cytarium.mondrian.table import MarkerTable, TableWarning, read_marker_table
+from cytarium.mondrian.table import MarkerTable, read_marker_table
 from cytarium.mondrian.tree import Tree, grown
 from cytarium.transforms.curves import PerMarker
 
@@ -104,7 +103,7 @@ class Mondrian(Model):
             method: "refined", or "paper" for the model as published, in which the trees only vote.
             emission: "student" or "gaussian": the densities that the refined method adds.
             chains: The number of trees.
-            sweeps: How many times each cut is drawn. With 0, the trees come from the prior.
+            sweeps: How long the cuts are moved. With 0, they come from the prior.
             lifetime: The Mondrian budget. By default, a branch grows until one type is left.
             gamma: How much a marker with both signs, and with one, is favoured for a cut.
             phi: The Beta parameters of a cut's prior.
@@ -135,25 +134,8 @@ class Mondrian(Model):
             read, settings, Scale.of(Pool.of(cells, FIT_CELLS).cells.T), *parts, by, tuple(names),
             np.array([sketches[name] for name in names], np.uint32).reshape(-1, SKETCH),
         )  # fmt: skip
-        model._warn()
+        warn(model.overlaps, model.unclear)
         return model
-
-    def _warn(self) -> None:
-        if pairs := [f"{a!r} covers {b!r}" for a, b in self.overlaps.rows()]:
-            message = (
-                f"Some rows of the table overlap, as one only adds signs to another: "
-                f"{'; '.join(pairs[:8])}{'; and more' * (len(pairs) > 8)}. The data decide "
-                "between them; a marker that tells them apart, or a `parent`, would be surer."
-            )
-            warnings.warn(message, TableWarning, stacklevel=3)
-        lone = self.unclear.filter(reason="one peak").group_by("marker", maintain_order=True).all()
-        if cuts := [f"{marker} for {listing(types, 4)}" for marker, types, _ in lone.rows()]:
-            message = (
-                f"These markers have one peak, so the data show no cut: {'; '.join(cuts)}. Only "
-                "cells far from the peak get the other sign, and those types are unsure. Give "
-                "`controls`, or pin the `cuts`."
-            )
-            warnings.warn(message, TableWarning, stacklevel=3)
 
     def __repr__(self) -> str:
         samples = f", {len(self._names)} samples" if self.by else ""
