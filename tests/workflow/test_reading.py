@@ -115,3 +115,12 @@ def test_a_table_that_is_replaced_during_a_run_is_refused(no_pictures, small, tm
 
     with pytest.raises(ValueError, match=r"all\.parquet has changed"):
         cy.run(path, tmp_path / "out", grid=(4, 4), clusters=2, log=replace_it)
+
+
+def test_a_panel_file_records_whether_its_files_were_compensated(tube, tmp_path):
+    own, plain = tube("own", MEASURED, MATRIX), tube("plain", TRUE)
+    for old, new, message in [(own, plain, "no spillover"), (plain, own, "would be compensated")]:
+        cy.infer_panel(old).write(panel := tmp_path / "panel.csv")
+        with pytest.raises(ValueError, match=message):
+            cy.read_fcs(new, panel=panel)
+        assert len(cy.read_fcs(new, panel=panel, compensate="assume")) == len(TRUE)

@@ -98,7 +98,7 @@ class Panel:
                     f"Rows {sheet.numbers[other]} and {sheet.numbers[row]} of {sheet.source} both "
                     f"name {entry.marker!r}. Give each its own name."
                 )
-        return cls(tuple(entries))
+        return cls(tuple(entries), _compensation(sheet))
 
     @property
     def lineage(self) -> list[str]:
@@ -194,7 +194,11 @@ class Panel:
             for index, spellings in enumerate(_COLUMNS.values())
             if index < 5 or any(spellings[0] in row for row in rows)
         }
-        return pl.DataFrame(rows, schema | {"reason": pl.String})
+        frame = pl.DataFrame(rows, schema | {"reason": pl.String})
+        if self.compensate in ("auto", False):
+            return frame
+        done = "no" if self.compensate == "uncompensated" else "yes"
+        return frame.with_columns(compensated=pl.lit(done))
 
     def write(self, path: PathLike) -> None:
         """Write a CSV file that `read` turns back into the same entries."""
@@ -247,6 +251,14 @@ def _transform(kind: str, numbers: dict[str, float]) -> Transform | Open | None:
     if not numbers and kind != "logicle":
         return "open cofactor" if kind else "open"
     return _KINDS[kind](**numbers)
+
+
+def _compensation(sheet: Spreadsheet) -> Compensation:
+    """Return what a panel file records about the files that it was made from."""
+    words = set(map(fold, sheet.values(sheet.find("compensated")))) - {""}
+    if words not in (set(), {"yes"}, {"no"}):
+        raise ValueError(f"In {sheet.source}, `compensated` must be yes or no, in all rows alike.")
+    return "auto" if not words else "compensated" if "yes" in words else "uncompensated"
 
 
 def _refuse_misnamed(sheet: Spreadsheet, found: dict[str, str | None]) -> None:
