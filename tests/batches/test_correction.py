@@ -184,7 +184,7 @@ def test_flat_markers_wild_values_and_tiny_batches_do_no_harm(cells):
         ({}, {"group": "arm"}, "no column 'arm'"),
         ({}, {"batch": "A"}, "Take it out of `markers`"),
         ({}, {"anchors": "donor == x"}, "must be a condition"),
-        ({}, {"anchors": pl.col("donor") == "x"}, "does not apply"),
+        ({}, {"anchors": pl.col("donor") == "x"}, "cannot be applied"),
         ({}, {"anchors": pl.col("batch") == "a"}, "'b' is an anchor"),
         ({"batch": pl.lit(None, pl.String)}, {}, "has nulls"),
         ({"B": float("nan")}, {}, "'B' in"),

@@ -72,6 +72,19 @@ def require_markers(data: Data, markers: Sequence[str]) -> None:
             )
 
 
+def cell_condition(name: str, condition: object, data: Frame) -> pl.Expr:
+    """Return the argument `name` as a test of the cells of `data`, which is never null."""
+    if isinstance(condition, pl.Expr):
+        try:
+            kinds = data.lazy().select(condition).collect_schema().dtypes()
+        except pl.exceptions.PolarsError as error:
+            cause = str(error).splitlines()[0]
+            raise ValueError(f"`{name}` cannot be applied to the data: {cause}") from None
+        if kinds == [pl.Boolean]:
+            return condition.fill_null(False)
+    raise ValueError(f'`{name}` must be a condition such as pl.col("dose") == 0, not {condition}.')
+
+
 def schema_of(data: Frame) -> pl.Schema:
     """Return the columns of a frame that is about to be queried, or raise if it cannot be."""
     if not isinstance(data, Frame):

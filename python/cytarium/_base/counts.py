@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from cytarium._base.cells import Frame, schema_of
+from cytarium._base.cells import Frame, cell_condition, schema_of
 from cytarium._base.checks import listing
 from cytarium._base.groups import Groups, Indices, distinct, distinct_rows, joined, levels_of
 from cytarium._base.names import unused
@@ -49,7 +49,7 @@ class Counts:
         names = distinct(sample, describing, populations)
         flag = unused("within", schema)
         if within is not None:
-            data = data.lazy().with_columns(_condition(data, within).alias(flag))
+            data = data.lazy().with_columns(cell_condition("parent", within, data).alias(flag))
             names.append(flag)
         groups = Groups(data, names, counts)
         require_cells(data, groups, counts)
@@ -93,16 +93,6 @@ def require_room(entries: int, source: str) -> None:
             f"Grouping by {source} gives {entries:,} values; the limit is {MAX_ENTRIES:,}. "
             "Group by labels, not by measurements, or take fewer markers or populations at a time."
         )
-
-
-def _condition(data: Frame, within: pl.Expr) -> pl.Expr:
-    try:
-        kinds = data.lazy().select(within).collect_schema().dtypes()
-    except pl.exceptions.PolarsError as error:
-        raise ValueError(f"`parent` does not apply to the data: {error}") from error
-    if kinds != [pl.Boolean]:
-        raise ValueError("`parent` must be a column's name or a condition, true for its cells.")
-    return within.fill_null(False)
 
 
 def _samples(

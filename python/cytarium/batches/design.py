@@ -129,21 +129,6 @@ def require_linked(
             )
 
 
-def anchor_condition(data: Frame, anchors: pl.Expr | None) -> pl.Expr | None:
-    """Return `anchors` if it is a condition on the cells of `data`."""
-    if anchors is None:
-        return None
-    try:
-        kinds = (
-            isinstance(anchors, pl.Expr) and data.lazy().select(anchors).collect_schema().dtypes()
-        )
-    except pl.exceptions.PolarsError as error:
-        raise ValueError(f"`anchors` does not apply to the data: {error}") from error
-    if kinds != [pl.Boolean]:
-        raise ValueError(f'`anchors` must be a condition like pl.col("donor") == "D1": {anchors}.')
-    return anchors
-
-
 def anchor_values(data: Frame, anchors: pl.Expr) -> AnchorValues:
     """Return the values that pick the anchors, which a file can hold as it cannot an expression."""
     if not (names := distinct(anchors.meta.root_names())):

@@ -7,7 +7,15 @@ import numpy as np
 import polars as pl
 from polars.selectors import by_name
 
-from cytarium._base.cells import Cells, Frame, Markers, marker_names, require_markers, schema_of
+from cytarium._base.cells import (
+    Cells,
+    Frame,
+    Markers,
+    cell_condition,
+    marker_names,
+    require_markers,
+    schema_of,
+)
 from cytarium._base.checks import listing, valid_seed
 from cytarium._base.groups import codes, distinct, levels_of
 from cytarium._base.model import Model, State
@@ -69,7 +77,8 @@ class BatchCorrection(Model):
             raise ValueError(f"Column {listing(clash)} labels the cells. Take it out of `markers`.")
         if not (batches := design.batches_in(cells, batch)):
             raise ValueError("There are no cells to fit to.")
-        anchors = design.anchor_condition(cells, anchors)
+        if anchors is not None:
+            anchors = cell_condition("anchors", anchors, cells)
         strata = Strata.draw(cells, names, batch, group, anchors, seed)
         strata.require_anchors(batches, batch)
         design.require_linked(strata.batches, strata.groups, batch, group)
@@ -108,7 +117,8 @@ class BatchCorrection(Model):
         model = self
         for name in found:
             if name not in self.batches:
-                model = model._with_batch(cells, name, design.anchor_condition(cells, anchors))
+                wanted = None if anchors is None else cell_condition("anchors", anchors, cells)
+                model = model._with_batch(cells, name, wanted)
         return model
 
     def apply(self, cells: FrameT) -> FrameT:

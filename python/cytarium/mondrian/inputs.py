@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from cytarium._base import sampling
-from cytarium._base.cells import Cells, Data, Floats, Frame, frames
+from cytarium._base.cells import Cells, Data, Floats, Frame, cell_condition, frames
 from cytarium._base.checks import closest, listing, real
 from cytarium._base.groups import Groups, codes, distinct, levels_of
 from cytarium._base.names import match_names
@@ -99,15 +99,9 @@ def draw_controls(
         assert controls is not None
         if not isinstance(data, Frame) or not isinstance(given := controls[name], pl.Expr | str):
             raise ValueError(f"`controls[{name!r}]` must be a condition on the columns of a frame.")
-        try:
-            chosen = data.filter(
-                condition(given, data.collect_schema()) if isinstance(given, str) else given
-            )
-            count = sampling.count_cells(chosen)
-        except pl.exceptions.PolarsError as error:
-            cause = str(error).splitlines()[0]
-            raise ValueError(f"`controls[{name!r}]` cannot be applied: {cause}") from None
-        if count < _LEAST_CONTROLS:
+        test = condition(given, data.collect_schema()) if isinstance(given, str) else given
+        chosen = data.filter(cell_condition(f"controls[{name!r}]", test, data))
+        if (count := sampling.count_cells(chosen)) < _LEAST_CONTROLS:
             raise ValueError(
                 f"The control for {name!r} has {count} cells, and needs {_LEAST_CONTROLS}. "
                 "Check its condition."
