@@ -90,13 +90,18 @@ class Spreadsheet:
 
 
 def read_table(
-    table: TableLike, kind: str = "table", *, expect: Collection[str] = ()
+    table: TableLike,
+    kind: str = "table",
+    *,
+    expect: Collection[str] = (),
+    entries: Collection[str] = (),
 ) -> Spreadsheet:
     """Read a CSV, TSV or Excel file, or take a frame.
 
     Empty rows and columns, titles above the header and repeats of the header are dropped.
     `kind` names the table in messages. A row that holds one of the column names in `expect` is
-    the header; it also picks the worksheet, which is otherwise the first that holds a table.
+    the header; it also picks the worksheet, which is otherwise the first with the usual `entries`
+    in most rows, or else the first that holds a table.
     """
     if isinstance(table, pl.DataFrame):
         cells = [[_text(value) for value in row] for row in [table.columns, *table.rows()]]
@@ -111,7 +116,7 @@ def read_table(
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"Cannot read {source}: it is over {MAX_BYTES // 10**6} MB.")
     if path.suffix.lower() in WORKBOOKS:
-        separator, (source, rows) = "", _worksheet(path, source, expect)
+        separator, (source, rows) = "", _worksheet(path, source, expect, entries)
     else:
         separator, rows = split_text(text_of(path.read_bytes(), source), source)
     return replace(_shape(source, rows[header_index(rows, expect) :]), semicolons=separator == ";")
@@ -208,14 +213,21 @@ def _text(value: object) -> str:
     return str(value).translate(_INVISIBLE).replace("\xa0", " ").strip()
 
 
-def _worksheet(path: Path, source: str, expect: Collection[str]) -> tuple[str, list[Row]]:
+def _worksheet(
+    path: Path, source: str, expect: Collection[str], entries: Collection[str]
+) -> tuple[str, list[Row]]:
     """Return what to call the worksheet that holds the table, and its rows."""
     sheets, wanted = _worksheets(path, source), set(map(fold, expect))
 
-    def fit(name: str) -> tuple[int, bool]:
+    def fit(name: str) -> tuple[int, bool, bool]:
         head = [cells for _, cells in sheets[name][:_HEAD_ROWS]]
         hits = max(len(wanted.intersection(map(fold, cells))) for cells in head)
-        return hits, sum(sum(map(bool, cells)) > 1 for cells in head) > 1
+        usual = sum(any(cell.casefold() in entries for cell in cells[1:]) for cells in head)
+        return (
+            hits,
+            usual > 1 and 2 * usual >= len(head),
+            sum(sum(map(bool, cells)) > 1 for cells in head) > 1,
+        )
 
     chosen = max(sheets, key=fit, default="")
     if others := [name for name in sheets if name != chosen]:

@@ -12,7 +12,7 @@ from cytarium._base.checks import closest, listing
 from cytarium._base.lineage import members
 from cytarium._base.names import candidates, match_names
 from cytarium._base.spreadsheets import Spreadsheet, TableLike, read_table
-from cytarium._base.text import read_number
+from cytarium._base.text import SUMMARY, read_number
 
 MAX_TYPES, MAX_MARKERS = 200, 100
 
@@ -24,6 +24,7 @@ _LEVELS = {
     2: ["++", "+++", "bright", "veryhigh"],
 }
 _WORDS = {word: level for level, words in _LEVELS.items() for word in words}
+_SIGNS = {*_WORDS, "1", "-1", "+1"}
 _MOST_LEVELS = 5
 _ROW_NUMBERS = {"", "#", "id", "index", "no", "no.", "row", "x", "...1", "unnamed: 0"}
 _DASHES = dict.fromkeys(map(ord, "\u2010\u2011\u2012\u2013\u2014\u2212"), "-")
@@ -77,7 +78,7 @@ class MarkerTable:
 
 def read_marker_table(table: TableLike, columns: Collection[str] | None) -> MarkerTable:
     """Read and check a table, and match its markers to the data's `columns`, if it has names."""
-    text = _without_row_numbers(read_table(table, "marker table"))
+    text = _without_row_numbers(_without_totals(read_table(table, "marker table", entries=_SIGNS)))
     parents = text.values(column := text.find("parent", "parents", "parent type"))
     text = _only(text, [i for i, name in enumerate(text.columns) if name != column])
     text = _without_notes(text, columns or ())
@@ -93,8 +94,9 @@ def read_marker_table(table: TableLike, columns: Collection[str] | None) -> Mark
         )
     if all(name in ("", "1", "-1", "+1", "0", "+", "-") for name in types) and text.columns[0]:
         raise ValueError(
-            f"The first column of {text.source}, {text.columns[0]!r}, holds signs. "
-            "It must name the cell types."
+            f"The first column of {text.source}, {text.columns[0]!r}, "
+            f"{'holds signs' if any(types) else 'is empty'}. "
+            "It must name the cell types; put their names there, before the markers."
         )
     if "" in types:
         raise ValueError(f"In {text.where(types.index(''))}, the type has no name. Give it one.")
@@ -118,6 +120,14 @@ def read_marker_table(table: TableLike, columns: Collection[str] | None) -> Mark
     read = MarkerTable(tuple(types), markers, levels[:, used].copy(), _parents(text, parents))
     _refuse_idle_rows(read, text.source)
     return read
+
+
+def _without_totals(text: Spreadsheet) -> Spreadsheet:
+    """Drop the rows of sums that a spreadsheet may have under the types."""
+    count = len(text.rows)
+    while count > 1 and SUMMARY.fullmatch(next(filter(None, text.rows[count - 1]), "")):
+        count -= 1
+    return replace(text, rows=text.rows[:count], numbers=text.numbers[:count])
 
 
 def _without_row_numbers(text: Spreadsheet) -> Spreadsheet:

@@ -18,7 +18,7 @@ from cytarium._base.spreadsheets import (
     split_text,
     text_of,
 )
-from cytarium._base.text import MINUS, NUMERAL, THOUSANDS
+from cytarium._base.text import MINUS, NUMERAL, SUMMARY, THOUSANDS
 from cytarium.io.roles import role
 
 SAMPLE_HEADINGS = (
@@ -28,7 +28,6 @@ SAMPLE_HEADINGS = (
 """What programs call the column that tells the files in one table apart, folded; the best first."""
 
 _HEAD_BYTES, _TAIL_BYTES, _SEEN_VALUES = 1 << 18, 1 << 16, 1000
-_SUMMARY = re.compile(r"(?i)(grand )?(total[es]?|sum(me|a)?|somme|gesamt|mean|average|median|sd):?")
 _MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "-"]
 
 
@@ -120,7 +119,7 @@ def _summary_rows(content: Path | bytes, separator: str, used: Collection[int]) 
         lines = file.read().decode(errors="replace").splitlines()[1:]
     rows = [[cell.strip(' "') for cell in line.split(separator)] for line in lines]
     rows = [row for row in rows if any(i < len(row) and row[i] not in _MISSING for i in used)]
-    words = [next(filter(_SUMMARY.fullmatch, row), "") for row in rows]
+    words = [next(filter(SUMMARY.fullmatch, row), "") for row in rows]
     last = list(takewhile(bool, reversed(words)))
     # A word that several rows have is a label of cells.
     return list(takewhile(lambda word: words.count(word) == 1, last))[::-1]
