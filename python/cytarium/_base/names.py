@@ -43,6 +43,10 @@ _STAND_INS: dict[Measure | None, list[list[Measure | None]]] = {
     "height": [["height"]],
     "width": [["width"]],
 }
+# Dyes are often named by a brand and a wavelength, as in "CD3 eVolve 605". Ser727 is a site.
+_UNLISTED_DYE = re.compile(
+    r"(?<=\d)[ :]+(?!(?i:p?(?:ser|thr|tyr)))[A-Za-z]{3,}(?: [A-Za-z]+)?[ -]?[3-8]\d\d$"
+)
 _PUNCTUATION = " _-.:;,/()[]*™"
 
 
@@ -96,7 +100,9 @@ def _parse(name: str) -> _Name:
     stem = without_metal(stem)
     dyes = rf"(?i){words('dye').pattern}(?:[-_.]A(?![^\W_]))?"
     rest = re.sub(dyes, "", stem).strip(_PUNCTUATION)
-    if rest and re.search(dyes, stem):
+    if (unlisted := _UNLISTED_DYE.search(rest)) and not words("antibody").search(unlisted[0]):
+        rest = rest[: unlisted.start()]
+    if rest and (unlisted or re.search(dyes, stem)):
         return _Name(spelling, rest, True, measure)
     return _Name(spelling, stem, False, measure)
 

@@ -18,3 +18,9 @@ def words(*kinds: str) -> re.Pattern[str]:
         " ", r"[\W_]{0,3}?"
     )
     return re.compile(rf"(?<![^\W_])(?:{options})(?![^\W_])", re.IGNORECASE)
+
+
+@cache
+def synonyms() -> dict[str, str]:
+    """Map each other name of a marker to its first."""
+    return {name: same.split()[0] for same in _lists()["same_marker"] for name in same.split()}

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Literal, TypeAlias
 
 from cytarium._base.names import METAL, Measure, bare_marker, fold, split_pulse
-from cytarium._base.vocabulary import words
+from cytarium._base.vocabulary import synonyms, words
 
 Role: TypeAlias = Literal[
     "signal",
@@ -69,7 +69,8 @@ def identify(channel: str, marker: str = "") -> Identity:
     (detector, measure), (label, second) = split_pulse(channel), split_pulse(marker)
     names = [detector, label] if label else [detector]
     # A channel is often named after a dye, whatever it is used for.
-    stains = [label] if is_antibody(label) else names
+    renamed = words("viability").search(detector) and names_a_marker(label)
+    stains = [label] if is_antibody(label) or renamed else names
     fitting = (
         kind
         for kind, lists in _WORDS.items()
@@ -114,7 +115,7 @@ def is_functional(marker: str) -> bool:
 def are_other_markers(first: str, second: str) -> bool:
     """Whether two labels both name a marker, and not the same one.
 
-    CD8 passes for CD8a, S6 for pS6, and CCR6 for CD196_CCR6. CD4 and CD45 differ.
+    CD8 passes for CD8a, S6 for pS6, and CCR6 for CD196 or CD196_CCR6. CD4 and CD45 differ.
     """
     if not (names_a_marker(first) and names_a_marker(second)):
         return False
@@ -138,4 +139,5 @@ def _stem(marker: str) -> str:
     """Fold a name, without the p of a phosphoprotein or the letter of its main chain."""
     plain = fold(re.sub(r"^(?i:phospho)|^p(?=-?[A-Z]|p\d)", "", marker))
     plain = re.sub("alpha|beta|gamma|delta", lambda letter: letter[0][0], plain)
-    return re.sub(r"(?:(?<=\d)|(?<=tnf))a$|(?<=cd3)e$", "", plain)
+    plain = re.sub(r"(?:(?<=\d)|(?<=tnf))a$|(?<=cd3)e$", "", plain)
+    return synonyms().get(plain, plain)

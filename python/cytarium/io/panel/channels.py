@@ -244,12 +244,10 @@ class _Choice:
         samples = len(self.cohort.samples)
         for name, values in finite.items():
             distinct = len(np.unique(values))
-            if distinct < 2 and self._is_constant_in_samples(name):
-                yield name, "it does not vary"
+            if distinct <= samples and self._is_constant_in_samples(name):
+                yield name, "it does not vary" if distinct < 2 else "describes the samples"
             elif not self._is_unknown(self.left[name]):
                 continue
-            elif distinct <= samples and self._is_constant_in_samples(name):
-                yield name, "describes the samples"
             elif len(values) >= _MOST_LABELS and np.mean(np.diff(values) > 0) > 0.95:
                 yield name, "counts the events"
             elif len(whole) < len(names) / 2 and (
