@@ -61,8 +61,38 @@ def test_a_gain_does_not_flatten_a_marker(data_dir):
 def test_a_panel_of_names_gives_the_same_scale_as_none(fcs, saved):
     path, names = fcs(light(), NAMES), saved("marker\nCD3\nCD4\nCD8\n")
     assert cy.infer_panel(path, panel=names).transforms == cy.infer_panel(path).transforms
-    with pytest.warns(cy.FcsWarning, match="estimated from these files"):
-        assert cy.read_fcs(path, panel=names).equals(cy.read_fcs(path, panel=cy.infer_panel(path)))
+    assert cy.read_fcs(path, panel=names).equals(cy.read_fcs(path, panel=cy.infer_panel(path)))
+
+
+def test_only_cofactors_that_may_differ_between_calls_are_warned_about(fcs, saved, recwarn):
+    names = saved("marker,class\nCD3,lineage\nCD4,lineage\nCD8,functional\n")
+    first, second = (fcs(light() * day, NAMES, f"day{day}/a.fcs") for day in (1, 2))
+    for _ in range(2):
+        cy.read_fcs(first, panel=names)
+    assert not recwarn
+    with pytest.warns(cy.FcsWarning, match="other files get other scales"):
+        cy.read_fcs(second, panel=names)
+    fcs(light() * 3, NAMES, "day1/b.fcs")
+    with pytest.warns(cy.FcsWarning, match="other files get other scales"):
+        cy.read_fcs(first, panel=names)
+
+
+def test_channel_values_with_a_low_baseline_are_left_alone(fcs):
+    values = np.clip(60 + 130 * np.arcsinh(light() / 600), 0, 1023).round()
+    assert cy.infer_panel(fcs(values, NAMES)).transforms == {}
+
+
+@pytest.mark.parametrize("marker", ["CD45", "CD34"])
+def test_raw_counts_of_one_bright_or_dim_marker_are_transformed(fcs, saved, marker):
+    rng = np.random.default_rng(0)
+    counts = np.c_[rng.poisson(200, 2000), rng.exponential(0.5, 2000)]
+    path = fcs(counts, ["Y89Di=CD45", "Nd148Di=CD34"])
+    for panel in (f"marker\n{marker}\n", f"marker,cofactor\n{marker},5\n"):
+        assert_allclose(
+            cy.read_fcs(path, panel=saved(panel))[marker],
+            np.arcsinh(cy.read_fcs(path)[marker].to_numpy() / 5),
+            rtol=1e-5,
+        )
 
 
 @pytest.mark.parametrize("dtype", ["<f4", "<u2"])

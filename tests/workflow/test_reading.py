@@ -124,3 +124,44 @@ def test_a_panel_file_records_whether_its_files_were_compensated(tube, tmp_path)
         with pytest.raises(ValueError, match=message):
             cy.read_fcs(new, panel=panel)
         assert len(cy.read_fcs(new, panel=panel, compensate="assume")) == len(TRUE)
+
+
+@pytest.mark.parametrize("form", [pl.DataFrame.clone, pl.DataFrame.lazy, pl.DataFrame.to_numpy])
+def test_a_frame_is_not_compensated_twice(form):
+    def compensated(values, **options):
+        data = form(pl.DataFrame(values, CHANNELS))
+        found = cy.compensate(data, cy.transforms.Spillover(CHANNELS, MATRIX), **options)
+        return np.asarray(found.collect() if isinstance(found, pl.LazyFrame) else found)
+
+    assert_allclose(compensated(MEASURED), TRUE, atol=0.01)
+    with pytest.raises(ValueError, match="look compensated already"):
+        compensated(TRUE)
+    assert_allclose(compensated(TRUE, force=True) @ MATRIX, TRUE, atol=0.01)
+
+
+def test_the_second_set_of_an_lmd_file_is_compensated_as_the_instrument_did_the_first(data_dir):
+    path = data_dir / "fcs_zoo/fc500_10bit.lmd"
+    done = cy.read_fcs(path, dataset=0)["CD4-PE"].to_numpy()
+    # Spillover shows in the cells that lack CD4. Bright ones give the factor between the sets.
+    bright, spilt = done > np.quantile(done, 0.9), done < np.quantile(done, 0.3)
+
+    def excess(compensate):
+        values = cy.read_fcs(path, dataset=1, compensate=compensate)["FL2"].to_numpy()
+        scaled = values / np.median(values[bright] / done[bright])
+        return np.abs(scaled - done)[spilt].mean()
+
+    assert excess("auto") < excess(False) / 3
+
+
+def test_a_run_refuses_markers_that_its_map_would_all_but_ignore(tube, quick, tmp_path):
+    panel = pl.DataFrame({"marker": MARKERS, "transform": ["arcsinh", "arcsinh", "logicle"]})
+    with pytest.raises(ValueError, match="'CD8' little weight"):
+        quick(tube("a", TRUE), tmp_path / "out", panel=panel)
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_note_on_unread_files_names_no_folder(tube, tmp_path):
+    tube("Jane Doe/a", TRUE).with_suffix(".001").write_bytes(b"FCS2.0")
+    (note,) = cy.io.open_cohort(tmp_path / "Jane Doe")[0].notes
+    assert "'a.001'" in note
+    assert "Jane" not in note

@@ -9,6 +9,9 @@ from typing import TypeAlias
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+"""The errors of a full disk."""
+
 
 @contextmanager
 def atomic(path: PathLike) -> Iterator[Path]:
@@ -23,7 +26,7 @@ def atomic(path: PathLike) -> Iterator[Path]:
         yield draft
         draft.replace(target)
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT) and error.filename in (None, str(draft)):
+        if error.errno in NO_ROOM and error.filename in (None, str(draft)):
             raise OSError(error.errno, error.strerror, str(path)) from None
         raise
     finally:

@@ -9,10 +9,11 @@ import numpy as np
 from cytarium._base.checks import listing
 from cytarium._base.names import METAL
 from cytarium.io.errors import FcsError
-from cytarium.io.processed import looks_compensated, looks_transformed
+from cytarium.io.processed import looks_transformed
 from cytarium.io.roles import COMPENSATED
 from cytarium.io.source import WRITER, Source
 from cytarium.transforms import Spillover
+from cytarium.transforms.spillover import PROBE_EVENTS, looks_compensated
 
 Compensation: TypeAlias = (
     Literal["auto", "assume", "compensated", "uncompensated"] | bool | Spillover
@@ -22,7 +23,6 @@ that have none count as compensated. The last two are a panel's record of how it
 under "auto", which later files must match."""
 SourceT = TypeVar("SourceT", bound=Source)
 
-_PROBE_EVENTS = 2048
 _TRANSFORMED = "the values are transformed already"
 
 
@@ -93,7 +93,7 @@ def _with_matrix(source: SourceT, asked: Compensation, matrix: Spillover) -> Sou
     matrix = Spillover(
         detectors if len({*detectors}) == len(names) else names, matrix.matrix, names
     )
-    if not forced and looks_compensated(source.probe(names, _PROBE_EVENTS), matrix):
+    if not forced and looks_compensated(source.probe(names, PROBE_EVENTS), matrix):
         return _not_again(source, asked, "the values look compensated already")
     whose = "the given matrix" if isinstance(asked, Spillover) else "the file's own matrix"
     choice = f"{whose}, of {len(names)} channels"
@@ -112,7 +112,7 @@ def _done_already(source: Source, matrix: Spillover) -> str:
     known = {*matrix.channels, *matrix.markers}
     names = [c.name for c in source.columns if {c.channel, c.name} & known and c.dtype.is_float()]
     mass = any(map(METAL.search, matrix.channels))
-    if names and looks_transformed(source.probe(names, _PROBE_EVENTS), source.keywords, mass=mass):
+    if names and looks_transformed(source.probe(names, PROBE_EVENTS), source.keywords, mass=mass):
         return _TRANSFORMED
     return ""
 

@@ -44,6 +44,16 @@ def find_files(
     return files
 
 
+def are_part_of_a_folder(files: Collection[Path]) -> bool:
+    """Whether other FCS files lie beside `files`."""
+    known = set(files)
+    return any(
+        path.suffix.lower() in FCS_SUFFIXES
+        for folder in {file.parent for file in files}
+        for path in _inside(folder, known.__contains__)
+    )
+
+
 def _passed_over(given: list[Path], files: list[Path], skip: Callable[[Path], bool]) -> list[str]:
     read = {path.absolute() for file in files for path in (file, file.parent)}
     notes = []
@@ -51,7 +61,7 @@ def _passed_over(given: list[Path], files: list[Path], skip: Callable[[Path], bo
         others = (path for path in _inside(folder, skip) if path.absolute() not in read)
         if names := [path.name + "/" * path.is_dir() for path in others if _may_hold_cells(path)]:
             notes.append(
-                f"In the folder {folder.resolve().name}, {listing(names, len(names))} may hold "
+                f"Beside the files that were read, {listing(names, len(names))} may hold "
                 "cells too, and went unread; name the files, or give a pattern, to read those"
             )
     return notes

@@ -1,4 +1,4 @@
-"""Telling from some of their values whether files have been compensated or transformed."""
+"""Telling from some of their values whether files have been transformed."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cytarium.transforms import Spillover
-
 # No arcsinh or logicle of a measurement reaches this.
 _TRANSFORMED_TOP = 15.0
-_FEWEST_EVENTS, _FEWEST_BRIGHT = 20, 40
+_FEWEST_EVENTS = 20
 
 
 def are_small(values: NDArray[Any]) -> NDArray[np.bool_]:
@@ -27,7 +25,7 @@ def looks_transformed(
     but the ion counts of a dim marker are, so `mass` asks for more such columns.
     """
     # An instrument's own integers may be compensated and transformed, however few their bits.
-    if keywords.get("$DATATYPE") != "I" and looks_binned(values):
+    if keywords.get("$DATATYPE") != "I" and looks_binned(values, mass=mass):
         return True
     values = values[np.isfinite(values).all(axis=1)]
     small = are_small(values)
@@ -45,12 +43,18 @@ def looks_transformed(
     return len(values) >= _FEWEST_EVENTS and bool((values % 1).any())
 
 
-def looks_binned(values: NDArray[Any]) -> bool:
-    """Whether `values` are FlowJo's "channel values": positions on an axis, from 0 to 1023."""
+def looks_binned(values: NDArray[Any], *, mass: bool) -> bool:
+    """Whether `values` are FlowJo's "channel values": positions on an axis, from 0 to 1023.
+
+    Negative cells lie well above 0 on such an axis. Ion counts are whole numbers too, and those
+    of one or two bright markers may lie anywhere.
+    """
     finite = values[np.isfinite(values)]
     if len(values) < _FEWEST_EVENTS or not finite.size or (finite % 1).any():
         return False
-    return bool(finite.min() >= 0 and finite.max() < 1024 and np.median(finite) > 100)
+    low, middle = np.quantile(finite, [0.1, 0.5])
+    raised = low > 10 and values.shape[1] > 2 if mass else low > 10 or middle > 100
+    return bool(finite.min() >= 0 and finite.max() < 1024 and raised)
 
 
 def could_be_counts(values: NDArray[Any], keywords: Mapping[str, str]) -> bool:
@@ -61,25 +65,3 @@ def could_be_counts(values: NDArray[Any], keywords: Mapping[str, str]) -> bool:
 def _is_marked(keywords: Mapping[str, str]) -> bool:
     """Whether flowCore says that it has transformed the values."""
     return keywords.get("TRANSFORMATION", "").casefold() == "custom"
-
-
-def looks_compensated(values: NDArray[Any], spillover: Spillover) -> bool:
-    """Whether the spillover that the matrix describes is plainly absent from `values`.
-
-    Before compensation, a channel is at least as bright as the light that other dyes spill into
-    it. Afterwards, the events that spilt the most lie around zero in it, many of them below.
-    """
-    values = values[np.isfinite(values).all(axis=1)].astype(np.float64)
-    count = len(values) // 20
-    if count < _FEWEST_BRIGHT:
-        return False
-    off_diagonal = spillover.matrix - np.diag(spillover.matrix.diagonal())
-    spilt = np.maximum(values @ spillover.weights.T, 0) @ off_diagonal
-    verdicts = []
-    for seen, expected in zip(values.T, spilt.T, strict=True):
-        brightest = np.argpartition(expected, -count)[-count:]
-        noise = -np.median(seen[seen < 0]) if (seen < 0).any() else 0.0
-        seen, expected = seen[brightest], expected[brightest]
-        if np.median(expected) > 4 * noise:
-            verdicts.append(np.mean(seen < expected / 3) > 0.5 and np.mean(seen < 0) > 0.1)
-    return sum(verdicts) >= max(1, len(verdicts) / 3)

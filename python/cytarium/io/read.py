@@ -17,9 +17,16 @@ from cytarium.io.compensation import Compensation, settled
 from cytarium.io.errors import warn
 from cytarium.io.fcs.events import AT_LIMIT, FcsFile
 from cytarium.io.panel.infer import settle_panel
-from cytarium.io.panel.model import Panel
+from cytarium.io.panel.model import Entry, Panel
 from cytarium.io.panel.scales import ESTIMATED
-from cytarium.io.paths import FCS_SUFFIXES, PARQUET_SUFFIXES, TEXT_SUFFIXES, Paths, find_files
+from cytarium.io.paths import (
+    FCS_SUFFIXES,
+    PARQUET_SUFFIXES,
+    TEXT_SUFFIXES,
+    Paths,
+    are_part_of_a_folder,
+    find_files,
+)
 from cytarium.io.source import Source
 from cytarium.io.tables.cells import TableFile, split_by_sample
 from cytarium.transforms.spillover import MatrixLike, Spillover, as_spillover
@@ -29,6 +36,8 @@ PanelLike: TypeAlias = Panel | TableLike
 Limits: TypeAlias = Literal["keep", "flag", "drop"]
 
 _ALWAYS = "always:"
+# How each panel with open cofactors first came out. It decides a warning, and never a number.
+_FIRST_SETTLED: dict[tuple[Entry, ...], tuple[Entry, ...]] = {}
 
 
 def read_fcs(
@@ -180,13 +189,21 @@ def _open_fcs(
     notes += cohort.notes
     if named := used:
         used = settle_panel(named, cohort, notes)
-        if any(entry.reason == ESTIMATED for entry in {*used.entries} - {*named.entries}):
+        if _may_differ(named, used, [source.path for source in sources]):
             notes.append(
-                "The cofactors were estimated from these files. To give later files the same, "
-                "save and use `infer_panel(paths, panel=...)`"
+                "The cofactors were estimated from these files, so other files get other scales. "
+                "To treat them alike, save and use `infer_panel(paths, panel=...)`"
             )
     warn(notes)
     return cohort, used
+
+
+def _may_differ(given: Panel, used: Panel, files: Sequence[Path]) -> bool:
+    """Whether `given` leaves cofactors to files that seem to be only some of a study's."""
+    if not any(entry.reason == ESTIMATED for entry in {*used.entries} - {*given.entries}):
+        return False
+    first = _FIRST_SETTLED.setdefault(given.entries, used.entries)
+    return first != used.entries or are_part_of_a_folder(files)
 
 
 def _align(

@@ -1,6 +1,5 @@
 """The folder of results: filled all at once, never overwritten unasked, and resumable."""
 
-import errno
 import hashlib
 import json
 import os
@@ -16,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from cytarium import __version__
 from cytarium._base.checks import listing
-from cytarium._base.files import PathLike
+from cytarium._base.files import NO_ROOM, PathLike
 from cytarium._base.names import unused
 
 CELLS, MODEL, PANEL, RECORD = "cells.parquet", "model.npz", "panel.csv", "run.json"
@@ -36,7 +35,6 @@ _OUTPUTS = (
     *(f"{name}.csv" for name in TABLES),
 )
 _WORK = ".cytarium-unfinished"
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def digest(*parts: object) -> str:
@@ -104,7 +102,7 @@ class Folder:
                 yield
         except Exception as error:
             # Polars and other processes pass on the system's words, but not its number.
-            if not (full := [code for code in _NO_ROOM if os.strerror(code) in str(error)]):
+            if not (full := [code for code in NO_ROOM if os.strerror(code) in str(error)]):
                 raise
             raise OSError(
                 f"Cannot write the results to {self.path}: {os.strerror(full[0])}. Make room "

@@ -10,6 +10,7 @@ from cytarium._base.files import PathLike
 from cytarium._base.runtime import require_polars
 from cytarium._base.spreadsheets import TableLike
 from cytarium.io import PanelError
+from cytarium.io.panel.scales import uneven_weights
 from cytarium.io.paths import Paths
 from cytarium.io.read import Compensate, PanelLike
 from cytarium.stats import Design
@@ -122,6 +123,8 @@ def run(
         except PanelError as error:
             draft = folder.draft_panel(error.panel.write)
             raise ValueError(f"{error.problem} It is in {draft}: give that as `panel`.") from None
+        if uneven := uneven_weights(used):
+            raise ValueError(f"{uneven}. Give them all one kind, or leave `transform` empty.")
         owned = result_columns(gated=table is not None)
         preprocessing = Preprocessing.of(cohort, used, keep, owned)
         if batch is None and anchor is not None:

@@ -21,6 +21,10 @@ from cytarium.transforms.columns import DataT, empty_columns, replaced
 _WORST_CONDITION = 1e10
 # SpectroFlo puts 1e-6 into the identity matrix of a file that needs no compensation.
 _LEAST_SPILLOVER = 1e-5
+_FEWEST_BRIGHT = 40
+
+PROBE_EVENTS = 2048
+"""Enough events to tell whether a file is compensated."""
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -153,14 +157,41 @@ def as_spillover(matrix: MatrixLike) -> Spillover:
     return matrix if isinstance(matrix, Spillover) else Spillover.read(matrix)
 
 
+def looks_compensated(values: NDArray[Any], spillover: Spillover) -> bool:
+    """Whether the spillover that the matrix describes is plainly absent from `values`.
+
+    Before compensation, a channel is at least as bright as the light that other dyes spill into
+    it. Afterwards, the events that spilt the most lie around zero in it, many of them below.
+    """
+    values = values[np.isfinite(values).all(axis=1)].astype(np.float64)
+    count = len(values) // 20
+    if count < _FEWEST_BRIGHT:
+        return False
+    off_diagonal = spillover.matrix - np.diag(spillover.matrix.diagonal())
+    spilt = np.maximum(values @ spillover.weights.T, 0) @ off_diagonal
+    verdicts = []
+    for seen, expected in zip(values.T, spilt.T, strict=True):
+        brightest = np.argpartition(expected, -count)[-count:]
+        noise = -np.median(seen[seen < 0]) if (seen < 0).any() else 0.0
+        seen, expected = seen[brightest], expected[brightest]
+        if np.median(expected) > 4 * noise:
+            verdicts.append(np.mean(seen < expected / 3) > 0.5 and np.mean(seen < 0) > 0.1)
+    return sum(verdicts) >= max(1, len(verdicts) / 3)
+
+
 def compensate(
-    data: DataT, matrix: MatrixLike | NDArray[Any], markers: Markers | None = None
+    data: DataT,
+    matrix: MatrixLike | NDArray[Any],
+    markers: Markers | None = None,
+    *,
+    force: bool = False,
 ) -> DataT:
     """Return `data` with the spillover in `matrix` removed, as float32.
 
     `read_fcs` has done this already unless it was given `compensate=False`. `matrix` is a
     header's `spillover`, a CSV or Excel file or a frame, whose channels are matched by name. A
-    bare square array works too, with `markers` naming a frame's columns in its order.
+    bare square array works too, with `markers` naming a frame's columns in its order. Values
+    that look compensated already are an error, unless `force` is set.
     """
     if isinstance(matrix, np.ndarray):
         matrix = Spillover(marker_names(data, markers), matrix)
@@ -170,13 +201,28 @@ def compensate(
     else:
         names = tuple(data.collect_schema())
     columns = spillover.find({name: name for name in names}, "the spillover matrix")
+    checked = force or spillover.force
+
+    def check(first: NDArray[Any]) -> None:
+        """Judge the first events that come, so that a lazy frame stays lazy."""
+        nonlocal checked
+        if not checked and looks_compensated(first, spillover):
+            raise ValueError(
+                "The values look compensated already, as `read_fcs` gives them. Read them with "
+                "`compensate=False`, or pass `force=True` to apply the matrix regardless."
+            )
+        checked = checked or len(first) == PROBE_EVENTS
+
     if isinstance(data, np.ndarray):
         weights, used = np.eye(len(names)), [names.index(name) for name in columns]
         weights[np.ix_(used, used)] = spillover.weights
-        return np.asarray(_mix(data, names, weights).T)
+        outputs = _mix(data, names, weights)
+        check(data[:PROBE_EVENTS, used])
+        return np.asarray(outputs.T)
 
     def eager(frame: pl.DataFrame) -> pl.DataFrame:
         outputs = _mix(frame, columns, spillover.weights)
+        check(np.column_stack([frame[name][:PROBE_EVENTS].cast(pl.Float32) for name in columns]))
         return replaced(frame, dict(zip(columns, outputs, strict=True)))
 
     if isinstance(data, pl.DataFrame):

@@ -18,10 +18,11 @@ from cytarium.io.compensation import Compensation, compensated
 from cytarium.io.errors import FcsError
 from cytarium.io.fcs import legacy
 from cytarium.io.fcs.channels import Channel
-from cytarium.io.fcs.header import Header, naming, read_header
+from cytarium.io.fcs.header import Header, naming, read_header, spillover_of_first_set
 from cytarium.io.fcs.labels import Coding, read_coding
 from cytarium.io.roles import role
 from cytarium.io.source import WRITER, Column, Source, as_matrix, stamp_of
+from cytarium.transforms import Spillover
 from cytarium.transforms.columns import allocate
 
 AT_LIMIT = "at_limit"
@@ -90,7 +91,11 @@ class FcsFile(Source):
         )
         if header.holds_spectra and isinstance(compensate, str):
             return replace(opened, compensation="none: the file's matrix holds spectra")
-        return compensated(opened, False if raw else compensate, lambda: header.spillover)
+
+        def own() -> Spillover | None:
+            return header.spillover or (spillover_of_first_set(header) if dataset else None)
+
+        return compensated(opened, False if raw else compensate, own)
 
     @property
     def batch_events(self) -> int:

@@ -20,6 +20,7 @@ from cytarium.transforms import Spillover
 
 MAX_DATASETS = 10_000
 _SPILLOVER_KEYS = ("$SPILLOVER", "SPILL", "SPILLOVER", "$SPILL")
+_SUBTRACTED = re.compile(r"\$DFC(\d+)TO(\d+)")
 _DECIMALS = re.compile(r"\d+([eE][+-]?\d+)?")
 
 
@@ -77,6 +78,21 @@ class Header:
         if all(name in numbered and name not in columns for name in names):
             names = [numbered[name] for name in names]
         return Spillover(names, matrix, [columns.get(name, "") for name in names])
+
+
+def spillover_of_first_set(header: Header) -> Spillover | None:
+    """Return what Coulter's LMD files subtract in their first data set, and not in `header`'s."""
+    first, names = read_header(header.path), {channel.name for channel in header.channels}
+    if first.events != header.events or any(map(_SUBTRACTED.fullmatch, header.keywords)):
+        return None
+    shares = {
+        (f"FL{pair[1]}", f"FL{pair[2]}"): float(percent) / 100
+        for key, percent in first.keywords.items()
+        if (pair := _SUBTRACTED.fullmatch(key))
+    }
+    if not (used := sorted(names & {name for pair in shares for name in pair})):
+        return None
+    return Spillover(used, [[shares.get((dye, to), dye == to) for to in used] for dye in used])
 
 
 def read_header(path: PathLike, *, dataset: int = 0) -> Header:

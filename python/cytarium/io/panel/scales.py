@@ -13,13 +13,14 @@ from cytarium._base.vocabulary import words
 from cytarium.io.cohort import Cohort, CohortFile
 from cytarium.io.panel.model import Entry, Panel
 from cytarium.io.processed import are_small, could_be_counts, looks_binned, looks_transformed
-from cytarium.io.roles import role
+from cytarium.io.roles import is_antibody, role
 from cytarium.transforms.curves import Arcsinh, Logicle, estimate_cofactors
 
 _PROBE_EVENTS, _PROBE_PER_FILE = 50_000, 512
 _MASS_COFACTOR, _IMAGING_COFACTOR = 5, 1
 # A cofactor up to this suits counts as small as transformed values, so it says that they are raw.
 _SMALL_COFACTOR = 2
+_FEWEST_MARKERS = 3
 
 ESTIMATED = "fluorescence; cofactor from the spread of the negative cells"
 _TRANSFORMED = "the values are transformed already"
@@ -69,12 +70,21 @@ def settle_scales(panel: Panel, cohort: Cohort, notes: list[str]) -> tuple[Panel
             usual = Arcsinh(_IMAGING_COFACTOR if imaging else _MASS_COFACTOR)
             entry = replace(entry, transform=usual, reason="imaging " * imaging + why)
         entries[name] = entry
-    if {Arcsinh, Logicle} <= {type(e.transform) for e in entries.values() if e.use == "lineage"}:
-        notes.append(
-            "The panel maps markers under both arcsinh and logicle, whose range of 0 to 1 gives "
-            "them little weight"
-        )
-    return replace(panel, entries=tuple(entries.values())), doubts
+    panel = replace(panel, entries=tuple(entries.values()))
+    if uneven := uneven_weights(panel):
+        notes.append(uneven)
+    return panel, doubts
+
+
+def uneven_weights(panel: Panel) -> str:
+    """Say which lineage markers a map would all but ignore, if there are any."""
+    kinds = {e.marker: type(e.transform) for e in panel.entries if e.use == "lineage"}
+    if not {Arcsinh, Logicle} <= {*kinds.values()}:
+        return ""
+    return (
+        "The panel's lineage markers have both arcsinh and logicle, whose range of 0 to 1 gives "
+        f"{listing(name for name in kinds if kinds[name] is Logicle)} little weight in a map"
+    )
 
 
 def _judge(
@@ -88,11 +98,13 @@ def _judge(
     """Return whether the markers are transformed already, and the doubt about any of them."""
     pooled = np.concatenate(probes)
     large = [name for name, small in zip(names, are_small(pooled), strict=True) if not small]
-    binned = looks_binned(pooled)
+    binned = looks_binned(pooled, mass=mass)
     counts = not binned and could_be_counts(pooled, cohort.files[0].source.keywords)
     meant = all(isinstance(t, Arcsinh) and t.cofactor <= _SMALL_COFACTOR for t in stated)
     if counts and ((stated and meant) or (imaging and (stated or large))):
         return False, {}
+    if mass and len(names) < _FEWEST_MARKERS:
+        probes = _with_other_markers(cohort, names)
     if not _are_transformed(cohort, probes, mass=mass, stated=bool(stated)):
         return False, {}
     if stated:
@@ -106,6 +118,16 @@ def _judge(
         return False, dict.fromkeys(names, doubt)
     doubt = "the other markers look transformed already, and these do not"
     return True, {} if binned else dict.fromkeys(large, doubt)
+
+
+def _with_other_markers(cohort: Cohort, names: Sequence[str]) -> list[Floats]:
+    """Probe the files' other stains too, since the raw counts of a dim one look transformed."""
+    stains = [
+        name
+        for name, column in cohort.files[0].columns.items()
+        if name in names or (is_antibody(column.marker or name) and column.dtype.is_numeric())
+    ]
+    return [file.probe(stains, _PROBE_PER_FILE) for file in cohort.files]
 
 
 def _is_open(entry: Entry) -> bool:
@@ -134,7 +156,7 @@ def _are_transformed(cohort: Cohort, probes: Sequence[Floats], *, mass: bool, st
     enough = min(_PROBE_PER_FILE // 4, max(map(len, probes)))
     verdicts = {
         file.name: looks_transformed(probe, file.source.keywords, mass=mass)
-        or (not stated and looks_binned(probe))
+        or (not stated and looks_binned(probe, mass=mass))
         for file, probe in zip(cohort.files, probes, strict=True)
         if len(probe) >= enough
     }
@@ -142,6 +164,7 @@ def _are_transformed(cohort: Cohort, probes: Sequence[Floats], *, mass: bool, st
         raise ValueError(
             f"The values of {listing((n for n in verdicts if verdicts[n]), 4)} are transformed "
             f"already, and those of {listing((n for n in verdicts if not verdicts[n]), 4)} "
-            "are not. Use files that were all exported in the same way."
+            "are not. Use files that were all exported in the same way, and leave out "
+            "unstained controls, whose values are as small."
         )
     return any(verdicts.values())
