@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self
 
+import numpy as np
 import polars as pl
 from polars.selectors import by_name
 
@@ -94,7 +95,11 @@ class Drawn:
         scarce = [t for t in carried.needed if cells.select(t.sum()).item() < _NEEDED_CELLS]
         if scarce and len(cells) < total:
             wanted = pl.any_horizontal(scarce)
-            cells = pl.concat([cells.filter(~wanted), *draw(max(each, _NEEDED_CELLS), wanted)[0]])
+            more = pl.concat([cells.clear(), *draw(max(each, _NEEDED_CELLS), wanted)[0]])
+            # Any more would distort the frequencies that the fits learn.
+            kinds = (np.flatnonzero(more.select(test).to_series()) for test in scarce)
+            rows = [own[sampling.choose(len(own), _NEEDED_CELLS, seed)] for own in kinds]
+            cells = pl.concat([cells.filter(~wanted), more[np.unique(np.concatenate(rows))]])
         return cls(cells, total)
 
 

@@ -131,7 +131,8 @@ def warnings_in(tables: Mapping[str, pl.DataFrame]) -> Iterator[str]:
     if reasons := marked("cleanup_tests", "differs", "artifact"):
         yield f"The groups differ in their clean-up: {all_of(reasons)}. See cleanup_tests.csv"
     if markers := marked("cut_tests", "follows_group", "marker"):
-        changes = plural(len(tables["pooled_changes"]), "result")
+        count = len(tables["pooled_changes"])
+        changes = plural(count, "result") if count else "no result"
         yield (
             f"The samples' cuts on {all_of(markers)} follow the group. One set of cuts for all "
             f"would change {changes}. See cut_tests.csv and pooled_changes.csv"
