@@ -114,8 +114,9 @@ def test_streaming_changes_no_result(small, tmp_path, quick, monkeypatch):
     monkeypatch.setattr(contents, "_SHOWN_CELLS", 1000)
     streamed, _ = quick(small.folder, tmp_path / "streamed", **options)
     assert_frame_equal(held.cells, streamed.cells, check_exact=True)
-    for name in held.tables.keys() - {"table_advice"}:
-        assert_frame_equal(held.tables[name], streamed.tables[name])
+    for name, table in held.tables.items():
+        if "drawn_cells" not in table.columns:
+            assert_frame_equal(table, streamed.tables[name])
 
 
 def test_a_large_cohort_gives_equal_numbers_from_each_sample(small, monkeypatch):

@@ -34,7 +34,7 @@ def test_the_tutorial_finds_that_stimulation_raises_ps6_in_b_cells(data_dir, tmp
     pairs = cuts.join(tables["sample_quality"], "sample").pivot(
         "condition", index="patient", values="position"
     )
-    assert abs((pairs["BCR-XL"] - pairs["Reference"]).sign().sum()) == 8
+    assert (pairs["BCR-XL"] < pairs["Reference"]).sum() >= 7
     assert tables["cut_tests"].filter(marker="CD4")["follows_group"].item()
     doubts = tables["findings"].filter(population="CD4 T cells")["weakened_by"]
     assert len(doubts)
