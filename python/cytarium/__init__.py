@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from cytarium.mondrian import Mondrian as Mondrian
     from cytarium.som.dissection import Dissection as Dissection
     from cytarium.som.model import Som as Som
+    from cytarium.som.selection import Selection as Selection
     from cytarium.stats import abundance as abundance
     from cytarium.stats import compare as compare
     from cytarium.stats import compare_cuts as compare_cuts
@@ -56,6 +57,7 @@ _HOMES: dict[str, str] = {
     "batches": "batches",
     "Som": "som.model",
     "Dissection": "som.dissection",
+    "Selection": "som.selection",
     "Mondrian": "mondrian",
     "mondrian": "mondrian",
     "quality": "quality",

@@ -149,6 +149,16 @@ def rasterize(
     counts: _U32,
     sums: _F64,
 ) -> None: ...
+def paint(
+    cells: Sequence[_F32],
+    values: _F32 | None,
+    labels: tuple[NDArray[np.uint16], Sequence[Sequence[float]]] | None,
+    panels: NDArray[np.uint16] | None,
+    rows: _U32 | None,
+    extent: Sequence[float],
+    image: _F32,
+) -> int: ...
+def in_polygon(x: _F32, y: _F32, corners: Sequence[Sequence[float]]) -> NDArray[np.bool_]: ...
 
 @final
 class Medians:

@@ -5,10 +5,16 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import partial
 
 _PATIENCE_SECONDS = 0.5
 _screen = threading.Lock()
+
+watcher: ContextVar[Callable[[str, float | None], None] | None] = ContextVar(
+    "watcher", default=None
+)
+"""Is told what is being done and the share that is finished, in place of a bar. It may raise."""
 
 
 @contextmanager
@@ -17,6 +23,18 @@ def progress(description: str, total: float | None) -> Iterator[Callable[[float]
 
     One bar shows at a time: the outermost, and only on the main thread.
     """
+    done = 0.0
+    if tell := watcher.get():
+
+        def report(amount: float) -> None:
+            nonlocal done
+            done += amount
+            tell(description, done / total if total else None)
+
+        report(0)
+        yield report
+        return
+
     watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     on_main = threading.current_thread() is threading.main_thread()
     if not (watched and on_main and _screen.acquire(blocking=False)):
@@ -24,7 +42,6 @@ def progress(description: str, total: float | None) -> Iterator[Callable[[float]
         return
 
     due = time.monotonic() + _PATIENCE_SECONDS
-    done = 0.0
     update: Callable[..., None] | None = None
 
     def advance(amount: float) -> None:

@@ -121,14 +121,14 @@ class Canvas:
                 tallies = [self.groups.table(size)]
         if not self.placed:
             raise ValueError(f"There is no cell to draw: none has {self.x!r} and {self.y!r}.")
-        self.extent = _frame(low, high, probes, self.is_map)
+        self.extent = framed(low, high, probes, self.is_map)
         coarse = Raster(self.extent, 32)
         coarse.add(probes.astype(np.float32))
         shares = coarse.counts[coarse.counts > 0] / coarse.counts.sum()
         self._filled = float(np.exp(-shares @ np.log(shares))) / coarse.counts.size
 
 
-def _frame(low: Doubles, high: Doubles, probes: Doubles, square: bool) -> Extent:
+def framed(low: Doubles, high: Doubles, probes: Doubles, square: bool) -> Extent:
     """Frame all cells, unless a few strays would shrink the others to a speck."""
     first, last = np.quantile(probes, [0.001, 0.999], axis=1, method="nearest")
     spans = np.full(2, (last - first).max()) if square else last - first

@@ -12,6 +12,7 @@ from polars.selectors import by_name
 from cytarium._base.cells import Cells, Frame, Markers, marker_names, require_markers
 from cytarium._base.checks import listing, one_of, require_columns, whole
 from cytarium._base.counts import Counts, long_table
+from cytarium._base.groups import distinct
 from cytarium._base.model import Model, State
 from cytarium._base.scale import Scale
 from cytarium._base.verb import Batches, FrameT, Outputs, Verb
@@ -20,17 +21,20 @@ from cytarium.som.clusters import COLUMNS, Choice
 from cytarium.som.mapper import clusters_of, picture_of, scale_of, verb_of
 from cytarium.som.mapping import AXES, projection
 from cytarium.som.model import Som
+from cytarium.som.selection import Selection
 
 ROOT = "all"
+_CHOOSE = "Choose the subset by either `clusters` or `nodes`, or by `where`."
 
 
 @dataclass(frozen=True, eq=False)
 class Level:
-    """A map, and the nodes of its parent's map whose cells it takes."""
+    """A map, and the nodes of its parent's map whose cells it takes, if they meet `where`."""
 
     som: Som
     parent: str | None
     nodes: NDArray[np.int32]
+    where: Selection | None = None
 
 
 class Dissection(Model):
@@ -59,6 +63,15 @@ class Dissection(Model):
         return {name: level.parent for name, level in self._levels.items()}
 
     @property
+    def selections(self) -> dict[str, Selection]:
+        """The cells that each subset takes from those of its parent."""
+        return {
+            name: level.where or Selection.of(column_of(level.parent, "node"), level.nodes)
+            for name, level in self._levels.items()
+            if level.parent is not None
+        }
+
+    @property
     def markers(self) -> list[str]:
         """The markers of all the maps."""
         return list(dict.fromkeys(m for level in self._levels.values() for m in level.som.markers))
@@ -70,6 +83,7 @@ class Dissection(Model):
         clusters: Choice | None = None,
         *,
         nodes: Iterable[int] | None = None,
+        where: Selection | None = None,
         parent: str = ROOT,
         k: int | None = None,
         markers: Markers | None = None,
@@ -82,51 +96,71 @@ class Dissection(Model):
             name: The new level's name.
             clusters: Numbers or names of clusters of `parent`.
             nodes: Nodes of `parent`, in place of `clusters`.
+            where: A `Selection`, in place of either. It may read the data's columns and those of
+                the maps so far. Where such subsets overlap, `population` is of the later one.
             parent: The level to select from.
             k: The new map's number of clusters; by default its `suggest_k()`.
             markers: By default those of `parent`, with their weights.
             options: As for `Som.fit`, but `grid` is 16 x 16 by default.
         """
-        if not isinstance(name, str) or not name.strip() or name in self._levels:
-            raise ValueError(
-                f"`name` must be text other than {listing(self._levels)}, not {name!r}."
-            )
         above = self[parent]
-        level = Level(above, parent, self._chosen(parent, clusters, nodes))
-        if markers is None:
-            options.setdefault("marker_weights", above.marker_weights.tolist())
-        names = marker_names(data, above.markers if markers is None else markers)
-        cells = self._with({name: level}).subset(data, name, device=options.get("device", "auto"))
-        if isinstance(cells, pl.DataFrame) and cells.is_empty():
-            raise ValueError(f"No cell of the data lies in the chosen part of {parent!r}.")
-        som = Som.fit(cells, names, **{"grid": (16, 16), **options})
-        return self._with(
-            {name: replace(level, som=som.metacluster(som.suggest_k() if k is None else k))}
-        )
+        if where is None:
+            level = Level(above, parent, self._chosen(parent, clusters, nodes))
+            draft = self._with({self._new_name(name): level})
+        elif clusters is None and nodes is None:
+            draft = self.with_subset(name, where, above, parent=parent)
+        else:
+            raise ValueError(_CHOOSE)
+        cells = draft.subset(data, name, device=options.get("device", "auto"))
+        return draft.with_map(name, subset_map(cells, above, k, markers, **options))
+
+    def with_subset(self, name: str, where: Selection, som: Som, *, parent: str = ROOT) -> Self:
+        """Return the dissection with a map that was trained elsewhere, for the cells `where`."""
+        nodes = np.arange(len(self[parent].codes), dtype=np.int32)
+        level = Level(_with_clusters(som), parent, nodes, self.by_nodes(where))
+        return self._with({self._new_name(name): level})
+
+    def by_nodes(self, selection: Selection) -> Selection:
+        """Return `selection` with clusters as their nodes, so that a new `k` does not change it."""
+        levels = {column_of(name, column): name for name in self for column in COLUMNS}
+
+        def rule(part: Selection) -> Selection:
+            if (name := levels.get(part.columns[0])) is None:
+                return part
+            if part.kind != "of":
+                return Selection.having(column_of(name, "node"))
+            return Selection.of(column_of(name, "node"), _nodes(self[name], part.values))
+
+        return selection.rewritten(rule)
+
+    def owner(self, column: str) -> str | None:
+        """Return the level that adds `column`, if any does."""
+        own = ("node", "node_distance", *AXES, *COLUMNS)
+        return next((n for n in self for c in own if column == column_of(n, c)), None)
 
     def with_map(self, name: str, som: Som) -> Self:
         """Return the dissection with a level's map renamed, merged, reclustered or laid out anew.
 
-        Subsets are sets of nodes, so they stay as they are.
+        Subsets stay as they are. A map on which one was drawn must keep its layout.
         """
         level = self._level(name)
-        same = ("markers", "codes", "marker_weights")
-        if name in self.parents.values() and not all(
+        same = ("markers", "codes", "marker_weights", *["positions"] * (name in self._drawn_on()))
+        if any(name in self._needs(other)[:-1] for other in self) and not all(
             np.array_equal(getattr(_with_clusters(som), part), getattr(level.som, part))
             for part in same
         ):
             raise ValueError(
-                f"Subsets were chosen from the nodes of {name!r}, and this map has other nodes. "
-                "Remove those subsets with `without` first."
+                f"Subsets were chosen from the nodes of {name!r}, and this map has other nodes "
+                "or another layout. Remove those subsets with `without` first."
             )
         return self._with({name: replace(level, som=_with_clusters(som))})
 
     def without(self, name: str) -> Self:
-        """Return the dissection without the level `name` and those under it."""
+        """Return the dissection without the level `name` and those that depend on it."""
         if self._level(name).parent is None:
             raise ValueError(f"The first map, {ROOT!r}, cannot be removed.")
         return self._of(
-            {n: level for n, level in self._levels.items() if name not in self._path(n)}
+            {n: level for n, level in self._levels.items() if name not in self._needs(n)}
         )
 
     def subset(self, data: FrameT, name: str, *, device: str = "auto") -> FrameT:
@@ -135,12 +169,15 @@ class Dissection(Model):
         level = self._level(name)
         if level.parent is None:
             return data
-        above = self._of({n: self._levels[n] for n in self._path(level.parent)})
-        verb, column = above._verb(None, device, data), _prefix(level.parent) + "node"
+        last = name if level.where else level.parent
+        taken = list(range(len(level.som.codes))) if level.where else level.nodes.tolist()
+        above = self._of({n: self._levels[n] for n in self._needs(last)})
+        verb, column = above._verb(None, device, data), column_of(last, "node")
+        require_columns(verb.also_reads, data.collect_schema())
         require_markers(data, verb.markers)
         if isinstance(data, pl.DataFrame):
-            return data.filter(pl.Series(verb.outputs(data)[column]).is_in(level.nodes.tolist()))
-        return data.filter(verb.expr().struct[column].is_in(level.nodes.tolist()))
+            return data.filter(pl.Series(verb.outputs(data)[column]).is_in(taken))
+        return data.filter(verb.expr().struct[column].is_in(taken))
 
     def assign(self, data: FrameT, *, prefix: str = "", device: str = "auto") -> FrameT:
         """Add what `Som.assign` adds for each level, and `population`."""
@@ -169,7 +206,7 @@ class Dissection(Model):
         """
         _require_frame(data)
         require_columns([sample], data.collect_schema())
-        columns = {name: _prefix(name) + "cluster" for name in self}
+        columns = {name: column_of(name, "cluster") for name in self}
         cells = self.assign(data.lazy()).select(by_name(sample, *columns.values()))
         found = Counts.of(cells, [*columns.values()], sample, (), None)
         schema = {"level": pl.String, "cluster": pl.Int32, "cluster_name": pl.String}
@@ -185,7 +222,15 @@ class Dissection(Model):
         return pl.concat(tables)
 
     def _state(self) -> State:
-        return {"levels": [{"name": name, **vars(level)} for name, level in self._levels.items()]}
+        levels = [
+            {"name": name, **vars(level), "where": level.where and level.where.state()}
+            for name, level in self._levels.items()
+        ]
+        return {"levels": levels}
+
+    @classmethod
+    def _from_format_1(cls, state: State) -> State:
+        return {"levels": [level | {"where": None} for level in state["levels"]]}
 
     @classmethod
     def _from_state(cls, state: State) -> Self:
@@ -193,7 +238,8 @@ class Dissection(Model):
         for item in state["levels"]:
             if item["parent"] not in (levels or [None]):
                 raise ValueError("a level comes before its parent")
-            levels[item["name"]] = Level(_with_clusters(item["som"]), item["parent"], item["nodes"])
+            som, where = item["som"], item["where"] and Selection.from_state(item["where"])
+            levels[item["name"]] = Level(_with_clusters(som), item["parent"], item["nodes"], where)
         return cls._of(levels)
 
     @classmethod
@@ -208,21 +254,37 @@ class Dissection(Model):
     def _level(self, name: str) -> Level:
         return self._levels[one_of("level", name, self._levels)]
 
-    def _path(self, name: str | None) -> list[str]:
-        return [] if name is None else [*self._path(self._levels[name].parent), name]
+    def _new_name(self, name: str) -> str:
+        if not isinstance(name, str) or not name.strip() or name in self._levels:
+            raise ValueError(
+                f"`name` must be text other than {listing(self._levels)}, not {name!r}."
+            )
+        return name
+
+    def _needs(self, name: str) -> list[str]:
+        """Return the levels that decide which cells a level takes, and lastly itself."""
+        level = self._levels[name]
+        sources = distinct(level.parent, *map(self.owner, level.where.reads if level.where else ()))
+        return distinct(*(self._needs(other) for other in sources if other != name), name)
+
+    def _reads(self) -> list[str]:
+        return distinct(*(level.where.reads for level in self._levels.values() if level.where))
+
+    def _drawn_on(self) -> list[str]:
+        return distinct(*(self.owner(name) for name in self._reads() if name.endswith(AXES)))
 
     def _chosen(
         self, parent: str, clusters: Choice | None, nodes: Iterable[int] | None
     ) -> NDArray[np.int32]:
         known = clusters_of(self[parent])
         if clusters is not None and nodes is None:
-            chosen = np.flatnonzero(np.isin(known.of_node, known.find(clusters)))
+            chosen = _nodes(self[parent], clusters)
         elif nodes is not None and clusters is None:
             chosen = np.unique([whole("nodes", node, 0, len(known.of_node) - 1) for node in nodes])
         else:
-            raise ValueError("Choose the subset by either `clusters` or `nodes`.")
+            raise ValueError(_CHOOSE)
         for name, level in self._levels.items():
-            if level.parent == parent and np.isin(chosen, level.nodes).any():
+            if level.parent == parent and not level.where and np.isin(chosen, level.nodes).any():
                 raise ValueError(
                     f"Some of these cells are in {name!r} already. Dissect them further with "
                     f"`parent={name!r}`, or remove that level with `without`."
@@ -234,16 +296,20 @@ class Dissection(Model):
     ) -> FrameT:
         _require_frame(data)
         verb = self._verb(settings, device, data)
-        owned = [_prefix(name) + c for name in self for c in COLUMNS + (AXES if settings else ())]
+        owned = [column_of(name, c) for name in self for c in COLUMNS + (AXES if settings else ())]
         return verb.add_to(data, prefix, stale=[c for c in owned if c not in verb.schema])
 
     def _verb(
         self, settings: Mapping[str, Projection] | None, device: str, data: Frame | None
     ) -> Verb:
         levels, markers = self._levels, self.markers
-        verbs = {
-            name: verb_of(self[name], settings[name] if settings else None, device, data)
-            for name in self
+        # A polygon was drawn on a map's default picture, whatever is asked for now.
+        usual = {name: projection(picture_of(self[name])) for name in self._drawn_on()}
+        verbs = {n: verb_of(self[n], (settings or usual).get(n), device, data) for n in self}
+        redrawn = {
+            name: verb_of(self[name], usual[name], device, data)
+            for name in usual
+            if settings and settings[name] != usual[name]
         }
         labels = {name: _populations(name, self[name]) for name in self}
         kind = pl.Enum(list(dict.fromkeys(label for own in labels.values() for label in own)))
@@ -259,12 +325,22 @@ class Dissection(Model):
                 {ROOT: np.arange(len(cells), dtype=np.uint32)},
                 {ROOT: np.asarray(out["node"])},
             )
+            known = dict(out)
+
+            def column(name: str) -> pl.Series:
+                assert isinstance(cells.data, pl.DataFrame)
+                return pl.Series(known[name]) if self.owner(name) else cells.data.get_column(name)
+
+            if ROOT in redrawn:
+                known |= redrawn[ROOT].outputs(cells.data)
             finest, offset = node[ROOT].astype(np.uint32), len(labels[ROOT])
             for name, level in levels.items():
                 if level.parent is None:
                     continue
                 taken = np.isin(np.arange(len(labels[level.parent])), level.nodes)
                 rows[name] = rows[level.parent][taken.take(node[level.parent])]
+                if level.where:
+                    rows[name] = rows[name][level.where.mask(column)[rows[name]]]
                 columns = [cells.data.get_column(m).gather(rows[name]) for m in level.som.markers]
                 part = Cells(pl.DataFrame(columns), level.som.markers)
                 found = verbs[name].compute(part, part.batches())
@@ -273,11 +349,21 @@ class Dissection(Model):
                 offset += len(labels[name])
                 index = pl.Series(dtype=pl.UInt32).extend_constant(None, len(cells)).rechunk()
                 index.scatter(rows[name], np.arange(len(part), dtype=np.uint32))
-                out |= {_prefix(name) + c: pl.Series(x).gather(index) for c, x in found.items()}
+                out |= (spread := _spread(name, found, index))
+                known |= spread
+                if name in redrawn:
+                    known |= _spread(name, redrawn[name].outputs(part.data), index)
             return {**out, "population": populations.gather(finest)}
 
-        schema = {_prefix(n) + c: t for n, verb in verbs.items() for c, t in verb.schema.items()}
-        return Verb("Dissecting", markers, self._scale(), {**schema, "population": kind}, compute)
+        schema = {
+            column_of(name, column): dtype
+            for name, verb in verbs.items()
+            for column, dtype in verb.schema.items()
+            if settings or column not in AXES
+        }
+        others = [name for name in self._reads() if not self.owner(name) and name not in markers]
+        schema["population"] = kind
+        return Verb("Dissecting", markers, self._scale(), schema, compute, others)
 
     def _scale(self) -> Scale | None:
         """Return each marker's range in the first map that has it."""
@@ -291,6 +377,33 @@ class Dissection(Model):
         return Scale(low, high, root is not None and root.raw, root.shape if root else None)
 
 
+def subset_map(
+    cells: Frame, above: Som, k: int | None = None, markers: Markers | None = None, **options: Any
+) -> Som:
+    """Train and cluster the map of some of the cells of the map `above`."""
+    if markers is None:
+        options.setdefault("marker_weights", above.marker_weights.tolist())
+    names = marker_names(cells, above.markers if markers is None else markers)
+    if isinstance(cells, pl.DataFrame) and cells.is_empty():
+        raise ValueError("No cell of the data lies in the chosen part of the map.")
+    som = Som.fit(cells, names, **{"grid": (16, 16), **options})
+    return som.metacluster(som.suggest_k() if k is None else k)
+
+
+def column_of(level: str, column: str) -> str:
+    """Return the name of one of a level's columns."""
+    return column if level == ROOT else f"{level}_{column}"
+
+
+def _spread(level: str, found: Outputs, index: pl.Series) -> Outputs:
+    return {column_of(level, name): pl.Series(x).gather(index) for name, x in found.items()}
+
+
+def _nodes(som: Som, clusters: Choice) -> NDArray[np.intp]:
+    known = clusters_of(som)
+    return np.flatnonzero(np.isin(known.of_node, known.find(clusters)))
+
+
 def _require_frame(data: object) -> None:
     if not isinstance(data, Frame):
         raise ValueError("A dissection needs a polars frame, since it matches markers by name.")
@@ -300,10 +413,6 @@ def _populations(name: str, som: Som) -> list[str]:
     """Return each node's value of `population`."""
     clusters, path = clusters_of(som), "" if name == ROOT else f"{name}/"
     return [path + clusters.labels[number] for number in clusters.of_node.tolist()]
-
-
-def _prefix(name: str) -> str:
-    return "" if name == ROOT else f"{name}_"
 
 
 def _with_clusters(som: Som) -> Som:

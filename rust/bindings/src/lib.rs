@@ -34,7 +34,7 @@ mod _core {
     #[pymodule_export]
     use crate::som::{Index, Projector, relocate, smooth_totals};
     #[pymodule_export]
-    use crate::summary::{Medians, NearestCells, Tails, rank_tests, rasterize};
+    use crate::summary::{Medians, NearestCells, Tails, in_polygon, paint, rank_tests, rasterize};
 
     #[pymodule_export]
     const CLIP: f32 = cytarium_core::som::CLIP;

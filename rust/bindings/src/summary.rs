@@ -3,7 +3,8 @@
 use cytarium_core::summary as kernels;
 use cytarium_core::{Control, Result, require};
 use numpy::{
-    IntoPyArray, PyArray1, PyReadonlyArray1, PyReadonlyArray2, PyReadwriteArray2, PyReadwriteArray3,
+    IntoPyArray, PyArray1, PyReadonlyArray1, PyReadonlyArray2, PyReadwriteArray2,
+    PyReadwriteArray3, PyReadwriteArray4,
 };
 use pyo3::prelude::*;
 use rayon::prelude::*;
@@ -28,6 +29,48 @@ pub fn rasterize(
     run(py, |control| {
         kernels::rasterize(&cells, layers, extent, counts, sums, control)
     })
+}
+
+/// Fills `image` with the cells' counts, their `values`, or the palette's rows for their `labels`.
+#[pyfunction]
+pub fn paint(
+    cells: [PyReadonlyArray1<'_, f32>; 2],
+    values: Option<PyReadonlyArray1<'_, f32>>,
+    labels: Option<(PyReadonlyArray1<'_, u16>, Vec<[f32; 4]>)>,
+    panels: Option<PyReadonlyArray1<'_, u16>>,
+    rows: Option<PyReadonlyArray1<'_, u32>>,
+    extent: [f64; 4],
+    mut image: PyReadwriteArray4<'_, f32>,
+) -> PyResult<usize> {
+    let ink = match (&values, &labels) {
+        (Some(values), _) => kernels::Ink::Values(values.as_slice()?),
+        (_, Some((labels, palette))) => kernels::Ink::Labels(labels.as_slice()?, palette),
+        _ => kernels::Ink::Count,
+    };
+    let scatter = kernels::Scatter {
+        x: cells[0].as_slice()?,
+        y: cells[1].as_slice()?,
+        ink,
+        panels: panels.as_ref().map(|p| p.as_slice()).transpose()?,
+        rows: rows.as_ref().map(|r| r.as_slice()).transpose()?,
+    };
+    let image = image.as_array_mut();
+    run(cells[0].py(), |control| {
+        kernels::paint(scatter, extent, image, control)
+    })
+}
+
+/// Whether each point lies inside the polygon.
+#[pyfunction]
+pub fn in_polygon<'py>(
+    py: Python<'py>,
+    x: PyReadonlyArray1<'_, f32>,
+    y: PyReadonlyArray1<'_, f32>,
+    corners: Vec<[f64; 2]>,
+) -> PyResult<Bound<'py, PyArray1<bool>>> {
+    let (x, y) = (x.as_slice()?, y.as_slice()?);
+    let inside = run(py, |control| kernels::in_polygon(x, y, &corners, control))?;
+    Ok(inside.into_pyarray(py))
 }
 
 /// The search for each marker's median in each group.

@@ -4,15 +4,19 @@
 
 mod medians;
 mod neighbours;
+mod polygon;
 mod ranks;
 mod raster;
+mod screen;
 #[cfg(test)]
 mod tests;
 
 pub use medians::Medians;
 pub use neighbours::NearestCells;
+pub use polygon::in_polygon;
 pub use ranks::{Tails, rank_sum, signed_rank};
 pub use raster::rasterize;
+pub use screen::{Ink, Scatter, paint};
 
 /// Maps floats to integers in the same order.
 fn key(value: f32) -> u32 {
