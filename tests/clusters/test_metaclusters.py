@@ -140,6 +140,14 @@ def test_few_cells_suggest_no_clusters_by_chance(markers):
     assert cy.Som.fit(x).suggest_k() == 3
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_few_far_cells_do_not_get_a_population_halved(seed):
+    x = np.random.default_rng(seed).normal(8 * np.eye(3, 10)[np.arange(20_000) % 3])
+    x[:, 9] *= 2
+    x[:15, 3] += 14
+    assert cy.Som.fit(x).suggest_k() == 4
+
+
 def test_a_brighter_batch_parts_later_than_a_marker():
     rng, rows = np.random.default_rng(0), np.arange(12_000)
     centres = np.array([[0, 0, 0, 0, 0], [3, 3, 3, 3, 0], [3, 3, 3, 3, 2.5]])[rows % 3]

@@ -24,9 +24,11 @@ _BRIGHT, _BRIGHTEST = 0.95, 1.75
 _DISTINCT, _USUAL_CONTACT, _LEAST_CONTACT = 5.5, 0.25, 0.005
 # A group starts from so many links at the usual contact, so a few cells show no valley by chance.
 _PRIOR_LINKS = 20
-# In noisy data even lineages score less. So the first so many splits are all made if they reach
-# the lower score and part two groups that each hold this share of the cells.
-_FIRST, _DISTINCT_IF_LARGE, _LARGE = 15, 4.5, 0.05
+# The last split that is suggested scores at least this.
+_PLAUSIBLE = 4.5
+# In noisy data even lineages are not distinct. So any of the first so many splits may be the last,
+# if it parts two groups that each hold this share of the cells.
+_FIRST, _LARGE = 15, 0.05
 # `suggest_k` judges the splits into at most so many clusters, and one for so many cells.
 _MOST_SUGGESTED, _CELLS_EACH = 40, 50
 
@@ -84,21 +86,22 @@ class Hierarchy:
     def suggest_k(self) -> int:
         """Return a cluster for each of the tree's first splits that parts distinct groups.
 
-        More are suggested if that would leave two large, distinct groups together.
+        Fewer are suggested if the last split would cut through one population, and more if two
+        large groups would stay together.
         """
         counts = self.statistics.counts
         most = min(_MOST_SUGGESTED, int(np.count_nonzero(counts)))
         if len(self.statistics.links):
             most = min(most, max(int(counts.sum()) // _CELLS_EACH, 2))
-        distinct, least = 1, 2
+        distinct, plausible = 1, []
         for k in range(2, most + 1):
             sides = cut(self.merges, k) == self.merges[1 - k, :, None]
             score = self._distinctness(*sides)
             distinct += score > _DISTINCT
             large = (sides * counts).sum(axis=1).min() > _LARGE * counts.sum()
-            if k <= _FIRST and large and score > _DISTINCT_IF_LARGE:
-                least = k
-        return max(distinct, least)
+            if score > _PLAUSIBLE:
+                plausible.append((k, large and k <= _FIRST))
+        return max((k for k, needed in plausible if needed or k <= distinct), default=2)
 
     def _distinctness(self, *sides: NDArray[np.bool_]) -> float:
         """Return how many standard deviations part two groups, over the fourth root of contact."""
