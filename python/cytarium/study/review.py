@@ -1,5 +1,7 @@
 """The tables that help to judge the gates."""
 
+import math
+
 import polars as pl
 
 from cytarium.mondrian.model import Mondrian
@@ -32,8 +34,8 @@ def review_gates(
 def levels_by_type(gates: Mondrian) -> dict[str, dict[str, float]]:
     """Return each type's level in each marker that it, or an ancestor, has one for."""
     table = read_marker_table(gates.table, gates.markers)
-    frame = pl.DataFrame(table.inherited(), list(table.markers), orient="row").fill_nan(None)
-    rows = ({m: x for m, x in row.items() if x is not None} for row in frame.rows(named=True))
+    levels = (zip(table.markers, row, strict=True) for row in table.inherited().tolist())
+    rows = ({marker: x for marker, x in row if not math.isnan(x)} for row in levels)
     return dict(zip(table.types, rows, strict=True))
 
 
