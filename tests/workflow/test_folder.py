@@ -13,7 +13,8 @@ from cytarium.study.parts import Part
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+    paths = filter(Path.is_file, [*folder.iterdir(), *folder.glob("figures/*")])
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
 def test_earlier_results_stay_unless_asked(small, tmp_path, quick):

@@ -85,7 +85,7 @@ def test_the_report_names_no_folder_above_the_files(
     tables = {"samples": above / "samples.csv", "compensate": above / "Roe" / "matrix.csv"}
     first, _ = quick(above / "Roe", above / "out", table=above / "Roe" / "table.csv", **tables)
     later = cy.apply(first.folder, above / "Roe" / "P1*.fcs", above / "later", log=print)
-    for file in *first.folder.iterdir(), *later.folder.iterdir():
+    for file in *first.folder.rglob("*.*"), *later.folder.rglob("*.*"):
         if file.name != "run.json":
             content = file.read_bytes()
             assert b"Jane Doe" not in content and tmp_path.name.encode() not in content

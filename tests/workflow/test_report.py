@@ -1,5 +1,7 @@
 import csv
+import re
 import shutil
+from xml.etree import ElementTree
 
 import polars as pl
 import pytest
@@ -51,6 +53,24 @@ def test_the_report_leads_with_what_was_planted(full, browser, tmp_path):
     assert len(Image.open(full.results.picture).getcolors(1 << 20)) > 100
 
 
+def test_each_picture_is_also_a_vector_file(full):
+    shown = re.findall('id="figure-(.*?)"', full.results.report.read_text("utf-8"))
+    assert sorted(path.stem for path in (full.out / "figures").iterdir()) == sorted(shown)
+    svg = ElementTree.parse(full.out / "figures" / "main.svg")
+    assert "NK" in [text.text for text in svg.findall(".//{*}text")]
+    assert len(svg.findall(".//{*}image")) == 1
+
+
+def test_a_new_run_replaces_its_own_figures_and_keeps_edited_ones(small, quick, tmp_path):
+    figures = quick(small.folder, tmp_path / "out")[0].folder / "figures"
+    quick(small.folder, tmp_path / "out", overwrite=True)
+    (figures / "main.svg").write_text("edited")
+    (figures / "mine.svg").write_text("mine")
+    quick(small.folder, tmp_path / "out", overwrite=True)
+    kept = {path.name: path.read_text() for path in figures.iterdir() if path.name != "main.svg"}
+    assert kept == {"main.kept1.svg": "edited", "mine.svg": "mine"}
+
+
 def test_ps6_rises_in_b_cells_with_no_panel_or_table(data_dir, browser, tmp_path, no_pictures):
     folder, levels = data_dir / "bcrxl", ("Reference", "BCR-XL")
     design = {"group": "condition", "levels": levels, "pair": "patient"}
@@ -75,6 +95,8 @@ def test_users_text_stays_text(browser, tmp_path):
     page = visit(browser, results.report)
     assert page.locator("h1").inner_text() == f"{formula} against {tag}"
     assert page.locator("script, b, i, img[src=x]").count() == 0
+    texts = ElementTree.parse(results.folder / "figures" / "abundance.svg").findall(".//{*}text")
+    assert {tag, "<i>T"} <= {text.text for text in texts}
     for path in results.folder.glob("*.csv"):
         with path.open(encoding="utf-8-sig", newline="") as text:
             for value in (value for row in csv.reader(text) for value in row):

@@ -19,7 +19,7 @@ from cytarium._base.files import NO_ROOM, PathLike
 from cytarium._base.names import unused
 
 CELLS, MODEL, PANEL, RECORD = "cells.parquet", "model.npz", "panel.csv", "run.json"
-ARTIFACTS = "artifacts.parquet"
+ARTIFACTS, FIGURES = "artifacts.parquet", "figures"
 PICTURE, REPORT, GATING_ML = "embedding.png", "report.html", "gates.xml"
 TABLES = (
     *("findings", "sample_quality", "removed", "clusters", "cell_types"),
@@ -145,6 +145,11 @@ class Folder:
 
     def publish(self, record: Mapping[str, Any], say: Callable[[str], None]) -> None:
         """Move the staged files into the folder, in place of an earlier run's."""
+        drawn = sorted(f"{FIGURES}/{path.name}" for path in self.staged.glob(f"{FIGURES}/*"))
+        earlier = filter(re.compile(rf"{FIGURES}/\w+\.svg").fullmatch, _written(self.path))
+        self._names += dict.fromkeys([*drawn, *earlier])
+        if drawn:
+            (self.path / FIGURES).mkdir(exist_ok=True)
         staged = {name: self.staged / name for name in self._names if (self.staged / name).exists()}
         signatures = {name: signature(path) for name, path in staged.items()}
         text = json.dumps(
@@ -163,7 +168,7 @@ class Folder:
             for name in self._present():
                 path = self.path / name
                 if path.is_file() and written.get(name) == signature(path):
-                    spare = self.staged / f"earlier-{name}"
+                    spare = self.staged / f"earlier-{path.name}"
                 elif name in coming:
                     spares = (path.with_stem(f"{path.stem}.kept{n}") for n in count(1))
                     spare = next(spare for spare in spares if not spare.exists())

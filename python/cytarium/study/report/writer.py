@@ -11,7 +11,7 @@ from cytarium._base.processes import process_pool
 from cytarium._base.progress import progress
 from cytarium._base.runtime import threads
 from cytarium.study.command import Command
-from cytarium.study.folder import PICTURE, REPORT
+from cytarium.study.folder import FIGURES, PICTURE, REPORT
 from cytarium.study.log import Log
 from cytarium.study.privacy import ShortPaths
 from cytarium.study.report.contents import Contents
@@ -19,7 +19,6 @@ from cytarium.study.report.drawing import Image, Picture
 from cytarium.study.report.page import render
 from cytarium.study.report.pictures import pictures
 
-FIGURES = "figures"
 _MOST_PROCESSES = 3
 
 
