@@ -1,11 +1,13 @@
-"""Checks that an installed cytarium works. Usage: python smoke.py [anndata|dask|gpu|umap]"""
+"""Checks that an installed cytarium works, or one of its extras. Usage: python smoke.py [EXTRA]"""
 
 import json
 import subprocess
 import sys
 import sysconfig
 import tempfile
+from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import numpy as np
 import polars as pl
@@ -36,6 +38,29 @@ def check_commands(folder: Path) -> None:
     assert len(pl.read_csv(later / "sample_quality.csv")) == 2
     command("info", demo)
     command("run", "--help")
+    check_explorer(demo)
+
+
+def check_explorer(results: Path) -> None:
+    words = [sys.executable, "-m", "cytarium", "explore", str(results), "--no-browser"]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            address = urlsplit(server.stdout.readline().strip())
+            connection = HTTPConnection(address.netloc, timeout=60)
+            for path, word in {"": b"<html", "explorer.js": b"mount", "style.css": b".cy"}.items():
+                connection.request("GET", f"/{path}?{address.query}")
+                assert word in connection.getresponse().read()
+            connection.request("POST", f"/message?{address.query}", '{"ask": "describe"}')
+            assert json.loads(connection.getresponse().read()[4:])["clusters"]
+        finally:
+            server.kill()
+
+
+def check_notebook(folder: Path) -> None:
+    cells = cy.datasets.simulate(2000, 8)
+    widget = cy.explore(cells, cy.Som.fit(cells, MARKERS, grid=(4, 4)))
+    assert "export default" in widget.get_state()["_esm"]
+    assert len(widget.exploration.cells.collect()) == len(cells)
 
 
 def check_anndata(folder: Path) -> None:
@@ -76,6 +101,7 @@ def check_umap(folder: Path) -> None:
 
 
 CHECKS = {"anndata": check_anndata, "dask": check_dask, "gpu": check_gpu, "umap": check_umap}
+CHECKS["notebook"] = check_notebook
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from cytarium import batches as batches
     from cytarium import cleanup as cleanup
     from cytarium import datasets as datasets
+    from cytarium import explore as explore
     from cytarium import gpu as gpu
     from cytarium import io as io
     from cytarium import mondrian as mondrian
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from cytarium._base.model import load as load
     from cytarium.batches import BatchCorrection as BatchCorrection
     from cytarium.cleanup import Cleanup as Cleanup
+    from cytarium.explore import Exploration as Exploration
     from cytarium.io import FcsWarning as FcsWarning
     from cytarium.io import Panel as Panel
     from cytarium.io import PanelError as PanelError
@@ -58,6 +60,8 @@ _HOMES: dict[str, str] = {
     "Som": "som.model",
     "Dissection": "som.dissection",
     "Selection": "som.selection",
+    "explore": "explore",
+    "Exploration": "explore",
     "Mondrian": "mondrian",
     "mondrian": "mondrian",
     "quality": "quality",

@@ -14,6 +14,7 @@ import typer
 from typer import Argument, Option
 
 import cytarium
+from cytarium.cli.explore import explore
 from cytarium.cli.terminal import say
 
 # Polars only reads and writes here, and its buffers grow with its threads. Kernels use them all.
@@ -200,6 +201,9 @@ def apply(
 ) -> None:
     """Replay a run's panel, filters, clean-up, map and gates on other files."""
     _analyse("apply", **locals())
+
+
+app.command(no_args_is_help=True)(explore)
 
 
 @app.command()

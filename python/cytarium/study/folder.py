@@ -152,9 +152,8 @@ class Folder:
             (self.path / FIGURES).mkdir(exist_ok=True)
         staged = {name: self.staged / name for name in self._names if (self.staged / name).exists()}
         signatures = {name: signature(path) for name, path in staged.items()}
-        text = json.dumps(
-            {"cytarium": __version__, **record, "files": signatures}, indent=2, ensure_ascii=False
-        )
+        whole = {"cytarium": __version__, **record, "files": signatures}
+        text = json.dumps(whole, indent=2, ensure_ascii=False, default=str)
         (self.staged / RECORD).write_text(text + "\n", "utf-8", "backslashreplace")
         for note in self._set_aside([RECORD, *staged]):
             say(note)

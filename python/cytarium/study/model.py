@@ -21,7 +21,9 @@ from cytarium.io.errors import warn
 from cytarium.io.paths import Paths
 from cytarium.io.read import Compensate
 from cytarium.mondrian.model import Mondrian
+from cytarium.som.dissection import ROOT, Dissection, column_of
 from cytarium.som.model import Som
+from cytarium.som.selection import Selection
 from cytarium.study import cleaning
 from cytarium.study.correcting import Batching
 from cytarium.study.draws import Carried, Drawn
@@ -40,6 +42,14 @@ _SIGNED_BYTES = 1 << 16
 def result_columns(*, gated: bool) -> tuple[str, ...]:
     """Return the columns that a study may add to the cells."""
     return _MAP_COLUMNS + _GATE_COLUMNS * gated
+
+
+def added_columns(dissection: Dissection) -> list[str]:
+    """Return the columns that the maps of a dissection may add."""
+    return [
+        *(column_of(level, name) for level in dissection for name in _MAP_COLUMNS),
+        "population",
+    ]
 
 
 def origins_of(cohort: Cohort) -> dict[str, str]:
@@ -71,6 +81,10 @@ class Study(Model):
     correction: BatchCorrection | None = None
     anchor: str | None = None
     """The condition that picks the anchors of a later batch."""
+    dissection: Dissection | None = None
+    """The maps of subsets, under `som`."""
+    selections: Mapping[str, Selection] = field(default_factory=dict)
+    """Each gives the cells a true-or-false column."""
 
     def __post_init__(self) -> None:
         if self.som.clusters is None:
@@ -81,6 +95,11 @@ class Study(Model):
 
     def __repr__(self) -> str:
         return f"Study({self.som!r}, {self.gates or 'no gates'}, {len(self.keep)} conditions)"
+
+    @property
+    def maps(self) -> Dissection:
+        """`som`, with any maps under it."""
+        return self.dissection.with_map(ROOT, self.som) if self.dissection else Dissection(self.som)
 
     @property
     def compared(self) -> list[str]:
@@ -143,14 +162,18 @@ class Study(Model):
     def label(self, cells: pl.LazyFrame, *, device: str = "auto") -> pl.LazyFrame:
         """Add the map's and the gates' columns to transformed cells of samples with cuts."""
         embedded = self.som.embed(cells, coverage=True, device=device)
-        if not self.gates:
-            return embedded
-        # `predict` would first run the whole query to look for new samples.
-        return embedded.with_columns(self.gates.expr().alias("cell_type")).unnest("cell_type")
+        if self.gates:
+            # `predict` would first run the whole query to look for new samples.
+            typed = self.gates.expr().alias("cell_type")
+            embedded = embedded.with_columns(typed).unnest("cell_type")
+        if self.dissection:
+            embedded = self.maps.embed(embedded, device=device)
+        return embedded.with_columns(own.expr().alias(n) for n, own in self.selections.items())
 
     def preprocessing(self, cohort: Cohort) -> Preprocessing:
         """Return the filters and transforms, bound to the columns of `cohort`."""
-        owned = result_columns(gated=self.gates is not None)
+        owned = [*result_columns(gated=self.gates is not None), *self.selections]
+        owned += added_columns(self.dissection) if self.dissection else []
         bound = Preprocessing.of(cohort, self.panel, self.keep, owned)
         return replace(bound, cleanup=self.cleanup, correction=self.correction)
 
@@ -204,13 +227,17 @@ class Study(Model):
             "cleanup": self.cleanup,
             "correction": self.correction,
             "anchor": self.anchor,
+            "dissection": self.dissection,
+            "selections": {name: own.state() for name, own in self.selections.items()},
         }
 
     @classmethod
     def _from_format_1(cls, state: State) -> State:
-        return state | dict.fromkeys(["cleanup", "correction", "anchor"])
+        later = dict.fromkeys(["cleanup", "correction", "anchor", "dissection"])
+        return state | later | {"selections": {}}
 
     @classmethod
     def _from_state(cls, state: State) -> Self:
         read: State = {"panel": Panel.from_state(state["panel"]), "keep": tuple(state["keep"])}
+        read["selections"] = {n: Selection.from_state(s) for n, s in state["selections"].items()}
         return cls(**state | read)

@@ -107,7 +107,8 @@ def finish(
     writer.write(contents, staged, command, log, short)
     for name, table in tables.items():
         write_table(table, staged / f"{name}.csv")
-    plan.folder.publish({"command": command.line(), "notes": log.notes}, log.note)
+    record = {"command": command.line(), "design": plan.comparison and vars(plan.comparison)}
+    plan.folder.publish(record | {"notes": log.notes}, log.note)
     return Results(plan.folder.path, study, tables)
 
 

@@ -1,0 +1,30 @@
+"""The command `explore`."""
+
+import threading
+import webbrowser
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from cytarium.cli.terminal import say
+
+
+def explore(
+    results: Annotated[Path, Argument(metavar="RESULTS", help="The folder of a run.")],
+    no_browser: Annotated[bool, Option("--no-browser", help="Only print the address.")] = False,
+    port: Annotated[int, Option(min=0, max=65535, help="By default, any free one.")] = 0,
+) -> None:
+    """Explore and correct a run in the browser, until Ctrl-C. Each step is kept."""
+    from cytarium.explore import Exploration
+    from cytarium.explore.server import serve
+    from cytarium.explore.session import Session
+
+    def announce(address: str) -> None:
+        say(address)
+        if not no_browser:
+            threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+
+    with suppress(KeyboardInterrupt):
+        serve(Session(Exploration.open(results)), port, announce)
