@@ -242,6 +242,7 @@ def draw_trees(
     prior: CutPrior,
     trees: int,
     seed: int,
+    generations: NDArray[np.uint8] | None = None,
 ) -> DrawnTrees: ...
 
 @final

@@ -17,7 +17,7 @@ from cytarium._base.model import State
 # A value is far out when it lies this many training ranges beyond the training range.
 _RANGES = 4
 # Transformed values stay under the first size; raw intensities reach past the second.
-_TRANSFORMED, _RAW = 15.0, 100.0
+TRANSFORMED, _RAW = 15.0, 100.0
 # Data is refused when more than this share of its cells is off the scale.
 _BULK = 0.25
 # Cells looked at, in each batch and when fitting.
@@ -50,9 +50,9 @@ class Shape:
 
         One population, or another batch, differs in its own way in each marker.
         """
-        used = np.flatnonzero(np.abs(self.quantiles).max(axis=1) < _TRANSFORMED)
+        used = np.flatnonzero(np.abs(self.quantiles).max(axis=1) < TRANSFORMED)
         columns = columns[used]
-        columns = columns[:, (np.abs(columns) < _TRANSFORMED).all(axis=0)]
+        columns = columns[:, (np.abs(columns) < TRANSFORMED).all(axis=0)]
         if len(used) < 2 or len(columns.T) < _SHAPE_CELLS:
             return False
         quantiles = _quantiles(columns)
@@ -110,7 +110,7 @@ class Scale:
         probes = np.sort(columns)
         tail = probes.shape[1] // 200
         low, high = probes[:, tail].copy(), probes[:, -1 - tail].copy()
-        small = (np.abs(rows[:_FIT_PROBES]) < _TRANSFORMED).all(axis=1).mean()
+        small = (np.abs(rows[:_FIT_PROBES]) < TRANSFORMED).all(axis=1).mean()
         raw = bool(np.median(high) > _RAW and small < _BULK / 2)
         return cls(low, high, raw, Shape.of(columns) if len(rows) >= _SHAPE_CELLS else None)
 
@@ -160,7 +160,7 @@ class ScaleTally:
         far = (probes < self._floor) | (probes > self._ceiling)
         off = far.any(axis=0)
         if self._scale.raw:
-            off |= (np.abs(probes) < _TRANSFORMED).all(axis=0) & probes.any(axis=0)
+            off |= (np.abs(probes) < TRANSFORMED).all(axis=0) & probes.any(axis=0)
         share = float(off.mean())
         # One batch may be one file with another transform. Sorted cells show it only together.
         pool = self._pooled(probes, step, count)
@@ -206,7 +206,7 @@ class ScaleTally:
     def _look_for_bend(self, cells: Floats) -> None:
         if not (shape := self._scale.shape) or not shape.is_bent_into(cells):
             return
-        widest = int(np.ptp(shape.quantiles.clip(-_TRANSFORMED, _TRANSFORMED), axis=1).argmax())
+        widest = int(np.ptp(shape.quantiles.clip(-TRANSFORMED, TRANSFORMED), axis=1).argmax())
         new, old = _quantiles(cells)[widest], shape.quantiles[widest]
         self._bent = True
         self._evidence = (

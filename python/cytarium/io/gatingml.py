@@ -16,6 +16,7 @@ import polars as pl
 
 from cytarium._base.checks import listing
 from cytarium._base.files import PathLike, atomic
+from cytarium._base.lineage import ancestry
 from cytarium._base.names import unused
 from cytarium._base.spreadsheets import TableLike
 from cytarium.io.cohort import Cohort, CohortFile
@@ -140,16 +141,20 @@ class Document:
         with atomic(path) as draft:
             draft.write_bytes(f'<?xml version="1.0" encoding="UTF-8"?>\n{text}'.encode())
 
-    def add_tree(self, tree: Iterable[tuple[Sides, str | None]]) -> dict[str | None, str]:
+    def add_tree(
+        self, tree: Iterable[tuple[Sides, str | None]], parents: Mapping[str, str] | None = None
+    ) -> dict[str | None, str]:
         """Add a gate for each side of each cut, and return the id of each type's gate.
 
         The tree comes as its leaves: the sides that lead to each from the root, and its cell type.
+        The gate of one of the `parents` holds its subsets too.
         """
         ends, leaves = dict(tree), defaultdict(list)
         if () in ends:
             raise ValueError("The tree has no cuts, so there are no gates to export.")
         for path, cell_type in ends.items():
-            leaves[cell_type].append(path)
+            for name in ancestry(cell_type, parents or {}):
+                leaves[name].append(path)
         types = {name: self._new_id(name or "unassigned") for name in leaves}
         ids: dict[Sides, str] = {}
         for path in dict.fromkeys(end[: i + 1] for end in ends for i in range(len(end))):
@@ -160,10 +165,11 @@ class Document:
             dimension = self._dimension(path[-1])
             self._add_gate("RectangleGate", ids[path], name, ids.get(path[:-1])).append(dimension)
         for cell_type, paths in leaves.items():
-            if len(paths) > 1:
+            if ids[paths[0]] != types[cell_type]:
                 gate = self._add_gate("BooleanGate", types[cell_type], cell_type or "unassigned")
                 union = _add(gate, "gating:or")
-                for path in paths:
+                # A union needs two parts.
+                for path in paths if len(paths) > 1 else paths * 2:
                     _add(union, "gating:gateReference", ref=ids[path])
         return types
 

@@ -6,8 +6,10 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from cytarium.mondrian.grid import Indices, Mask, Signs
+from cytarium._base.lineage import ancestry
+from cytarium.mondrian.grid import Doubles, Indices, Mask, Signs
 from cytarium.mondrian.table import MAX_TYPES, MarkerTable
 
 
@@ -21,11 +23,20 @@ class Boxes:
     """The marker of each boundary. A marker's boundaries follow one another, from the lowest."""
     signs: Signs
     """Boxes by boundaries: 1 above, -1 below, and 0 for either."""
+    levels: tuple[Doubles, ...]
+    """Each marker's levels, as the table numbers them."""
+    regions: Signs
+    """The signs of each type, with its subsets."""
+    scopes: Indices
+    """Boxes by boundaries: the type within which each sign is judged, or -1 for all cells."""
+    generations: NDArray[np.uint8]
+    """The number of types from there up to the root."""
 
     @classmethod
     def of(cls, table: MarkerTable) -> Self:
         levels = table.inherited()
-        known = [np.union1d(column[~np.isnan(column)], [-1, 1]) for column in levels.T]
+        used = (column[~np.isnan(column)] for column in levels.T)
+        known = [np.union1d(own, [-1, own.max(initial=1)]) for own in used]
         markers = np.repeat(np.arange(len(known)), [len(values) - 1 for values in known])
         below = np.concatenate([values[:-1] for values in known])
         signs = (levels[:, markers] > below).astype(np.int8) - (levels[:, markers] <= below)
@@ -37,7 +48,14 @@ class Boxes:
         if len(boxes) > 2 * MAX_TYPES:
             raise ValueError("The table's subsets cut their parents into too many pieces to fit.")
         labels, kept = zip(*boxes, strict=True)
-        return cls(np.array(labels), markers, np.array(kept))
+        scopes, generations = np.full(np.shape(kept), -1), np.zeros(np.shape(kept), np.uint8)
+        for row, label in enumerate(labels):
+            for depth, name in enumerate(ancestry(table.types[label], table.lineage())[::-1], 1):
+                added = (kept[row] != 0) & (signs[table.types.index(name)] == 0)
+                scopes[row, added], generations[row, added] = table.types.index(name), depth
+        return cls(
+            np.array(labels), markers, np.array(kept), tuple(known), signs, scopes, generations
+        )
 
     @cached_property
     def lowest(self) -> Mask:

@@ -39,6 +39,8 @@ class CutModel:
     """Markers by components by bins: each component's smoothed histogram."""
     means: Doubles
     """Boxes by boundaries."""
+    shifts: Doubles
+    """How far each box's levels lie from the whole marker's. `means` are without that."""
     says: Doubles
     """How much each box counts for the level below (first axis), and above, each boundary."""
     levels: Doubles
@@ -84,7 +86,9 @@ class CutModel:
         sums = (says * self.means.T[at]).sum(axis=2) + MARKER_WEIGHT * self.levels[:, at]
         low, high = apart(sums / (says.sum(axis=2) + MARKER_WEIGHT), self.least[:, at])
         centres, heights = (low + high) / 2 + self.lean[at], self.histograms(branches, members)
-        logs = self.evidence[at] - 0.5 * ((PLACES - centres[:, None]) / self.spread[at, None]) ** 2
+        shifts = (self.shifts.T[at] * branches.boxes).sum(axis=1) / branches.boxes.sum(axis=1)
+        logs = self.evidence[at] * (shifts == 0)[:, None]
+        logs -= 0.5 * ((PLACES - (centres + shifts)[:, None]) / self.spread[at, None]) ** 2
         logs -= heights * (self.valley / (heights.max(axis=1, keepdims=True) + 5))
         logs -= self.valley / 2 * _explained(heights)
         if self.labelled is not None:

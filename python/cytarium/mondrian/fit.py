@@ -31,9 +31,9 @@ class Fit:
         self.limits = np.where(
             boxes.lowest, self.grid.place(limits.T)[:, boxes.markers], [[-np.inf], [np.inf]]
         )
-        # A marker whose cut the user has set is left to that cut alone.
         controlled = np.isin(range(len(limits)), list(training.controls))
         self.free = (limits[:, 0] < limits[:, 1]) & ~controlled
+        self.drifting = self.free.astype(np.float64)
         self.controlled = boxes.lowest & controlled[boxes.markers]
         self.least_gap = priors.least_gap * RANGE / np.bincount(boxes.markers)[boxes.markers]
 
@@ -52,6 +52,7 @@ class Fit:
             middles=middles,
             gaps=middles,
             cuts=middles[:, boxes.entries[1]],
+            shifts=np.zeros((count, *boxes.signs.shape)),
         )
         self.routes = np.where(boxes.signs, boxes.signs, np.int8(-1))
         size = len(training.draws), len(limits)
@@ -70,7 +71,7 @@ class Fit:
     def gates(self) -> Gates:
         degrees, types = fixed.DEGREES[self.settings.emission], self.training.types
         return self.mixtures.gates(
-            self.boxes, types, self.controlled, self.free, degrees, self.priors
+            self.boxes, types, self.controlled, self.drifting, degrees, self.priors
         )
 
     def centres(self) -> Doubles:
@@ -134,7 +135,10 @@ class Fit:
         # The first round only aligns the samples. Until then, a population may be just drift.
         if index < 2:
             self._set_levels(self.guess)
-            mixtures.cuts = cuts[:, boxes.entries[1]]
+            pairs = zip(self.surveys, middles, strict=True)
+            shifts = np.array([survey.shifts(boxes, own, self.priors) for survey, own in pairs])
+            mixtures.shifts = shifts * self.free[boxes.markers]
+            mixtures.cuts = (cuts[:, None] + mixtures.shifts)[:, *boxes.entries]
 
         self.broad = 1.5 * places.var(axis=1) + (RANGE / 10) ** 2
         kept = [np.flatnonzero((s.populations.sizes >= 10) & (index > 0)) for s in self.surveys]
@@ -152,7 +156,7 @@ class Fit:
 
         # Only the last trees are the seed's, so that it cannot tip a mixture into another mode.
         seed = self.settings.stream(0) if index == len(fixed.ROUND_CELLS) - 1 else 0
-        self.forest = Forest.draw(boxes.signs, self.routes, self.settings, seed)
+        self.forest = Forest.draw(boxes, self.routes, self.settings, seed)
         branches, cut = self.forest.branches(boxes.signs), self.forest.nodes[:, 0] >= 0
         self.mixture_of_cut = self.forest.tree_of_node[cut] % len(self.ranks)
         self.branches = [branches[self.mixture_of_cut == m] for m in range(len(self.ranks))]
@@ -163,9 +167,7 @@ class Fit:
         tally = Tally.of(self.pool, gates, samples, priors)
         means, variances = tally.moments(gates)
         if self.training.by_sample:
-            offsets, gains = drift(tally, gates, means, samples, self.grid, priors)
-            # The cohort is the average sample.
-            self.drift = Drift(offsets - offsets.mean(axis=0), gains - gains.mean(axis=0) + 1)
+            self._fit_drift(drift(tally, gates, means, samples, self.grid, priors))
         self.mixtures.sizes[..., :count] = tally.sizes[..., :count]
         labelled = None
         if self.training.labelled:
@@ -180,6 +182,15 @@ class Fit:
         }
         self._fit_levels(tally.histograms, labelled, controls)
         self._fit_cuts()
+
+    def _fit_drift(self, found: Drift) -> None:
+        # The cohort is the average sample.
+        offsets, gains = (part - part.mean(axis=0) for part in found)
+        for marker, pool in self.training.controls.items():
+            # A shift may be the effect, so it is undone only as far as the controls differ too.
+            controls, everyone = offsets[pool.sizes > 0, marker].var(), offsets[:, marker].var()
+            self.drifting[marker] = min(controls / (everyone + 1e-9), 0.99)
+        self.drift = Drift(offsets * self.drifting, gains + 1)
 
     def _fit_densities(self, means: Doubles, variances: Doubles, labelled: Doubles | None) -> None:
         boxes, mixtures, count = self.boxes, self.mixtures, len(self.boxes.signs)
@@ -196,7 +207,8 @@ class Fit:
 
         # The prior mean is the box's level, or the mean of all cells where it has a blank.
         (rows, at), usual = boxes.entries, np.tile(mixtures.means[:, -1:], (1, count, 1))
-        usual[:, rows, boxes.markers[at]] = self.levels[(boxes.signs[rows, at] > 0) * 1, :, at].T
+        levels = self.levels[(boxes.signs[rows, at] > 0) * 1, :, at].T
+        usual[:, rows, boxes.markers[at]] = levels + mixtures.shifts[:, rows, at]
         weights = np.broadcast_to(np.sqrt(sizes + 1e-9), means.shape)
         typical = np.average(variances, 1, weights, keepdims=True)
         part, floor = sizes / (sizes + fixed.PRIOR_CELLS), (self.priors.floor * RANGE) ** 2
@@ -210,6 +222,7 @@ class Fit:
         """Move the levels to the boxes' means, and gather what each mixture says about cuts."""
         boxes, mixtures, count = self.boxes, self.mixtures, len(self.boxes.signs)
         sizes, means = mixtures.sizes[..., :count].sum(axis=1), mixtures.means[..., boxes.markers]
+        means[:, :count] -= mixtures.shifts
         above = means[:, :count] > mixtures.middles[:, None]
         # Where no box has a sign, the blank ones on that side stand in.
         walls = np.array([boxes.walls < 0, boxes.walls > 0])[:, None]
@@ -235,6 +248,7 @@ class Fit:
                 sides=sides[m],
                 heights=heights[m],
                 means=means[m, :count],
+                shifts=mixtures.shifts[m],
                 says=says[:, m],
                 levels=self.levels[:, m],
                 least=least[:, m],

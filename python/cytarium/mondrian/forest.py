@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from cytarium import _core
 from cytarium._base.cells import Floats
+from cytarium.mondrian.boxes import Boxes
 from cytarium.mondrian.grid import Doubles, Indices, Mask, Signs
 from cytarium.mondrian.priors import LONE_LOW, PER_BLANK
 from cytarium.mondrian.settings import Settings
@@ -26,9 +27,9 @@ class Forest:
     """Where each cut lies on the grid."""
 
     @classmethod
-    def draw(cls, signs: Signs, sides: Signs, settings: Settings, seed: int) -> Self:
+    def draw(cls, boxes: Boxes, sides: Signs, settings: Settings, seed: int) -> Self:
         """Draw the trees, but not their cuts. A blank row follows its entry in `sides`."""
-        both, one = settings.gamma
+        (both, one), signs = settings.gamma, boxes.signs
         drawn = _core.draw_trees(
             signs,
             sides=sides,
@@ -39,6 +40,7 @@ class Forest:
             prior=_core.CutPrior(bins=2, phi=settings.phi, bounds=[(1, 1)] * signs.shape[1]),
             trees=settings.chains,
             seed=seed,
+            generations=boxes.generations,
         )
         return cls(drawn.nodes, np.zeros(len(drawn.nodes)))
 

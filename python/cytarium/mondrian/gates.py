@@ -40,8 +40,8 @@ class Gates:
     temper: float
     power: float
     strictness: float
-    drifting: NDArray[np.bool_]
-    """Whether samples are aligned on each marker."""
+    drifting: Doubles
+    """The part of a sample's shift on each marker that is drift. Under 1, it has no gain."""
     tolerance: dict[str, Any] | None = None
     votes: dict[str, Any] | None = None
 

@@ -1,20 +1,20 @@
 """The first guess at each marker's levels, from the cells and the table but no labels."""
 
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Self
 
 import numpy as np
 
 from cytarium._base.cells import Floats
+from cytarium._base.scale import TRANSFORMED
 from cytarium.mondrian.boxes import Boxes
-from cytarium.mondrian.grid import PLACES, Doubles, Grid, Signs, histograms
+from cytarium.mondrian.grid import PLACES, Doubles, Grid, Indices, Mask, Signs, histograms
 from cytarium.mondrian.populations import Populations, are_intensities
 from cytarium.mondrian.priors import BROKEN, RANGE, TWO_LEVELS, Priors
 
 # The search for cuts takes this many cells, and tries every third place.
 _SEARCH_CELLS, _TRIED = 1500, PLACES[::3]
-# No transformed marker has levels this far apart.
-_TRANSFORMED = 15
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Levels:
 
     places: Doubles
     peak: Signs
-    """For a marker with one peak, whether that is high (1) or low (-1). Otherwise 0."""
+    """Where populations have only one of the two, whether that is above (1) or below (-1)."""
 
     @classmethod
     def guess(
@@ -36,46 +36,62 @@ class Levels:
         priors: Priors,
     ) -> Self:
         """Take the levels from the populations, or else from the other markers."""
-        sizes, markers = found.sizes, range(len(places))
-        medians, weights = (a[sizes >= min(10, sizes.max())] for a in (found.medians, sizes))
-        low, high = np.transpose([_centres(m, weights**priors.balance, 2) for m in medians.T])
-        variances = np.average(found.deviations**2, axis=1, weights=np.sqrt(sizes))
-        flanks = np.sqrt(variances + (priors.floor * RANGE) ** 2)
-        width = flanks.mean(axis=0)
-        large = found.medians[sizes >= min(30, sizes.max())]
-        two = np.ptp(large, axis=0) > TWO_LEVELS * width
+        seen, zero = found.without_specks(), grid.place(0)
+        weights, flanks = seen.sizes**priors.balance, seen.flanks(priors.floor * RANGE)
+        centre, width = np.average(seen.medians, axis=0, weights=seen.sizes), flanks.mean(axis=0)
+        low, high = np.transpose([centres(medians, weights, 2) for medians in seen.medians.T])
+        two = np.ptp(seen.medians, axis=0) > TWO_LEVELS * width
         # As in the paper, a cut leans away from the only sign that a column has.
         signs = boxes.signs[:, boxes.lowest]
         lone = (signs < 0).any(axis=0).astype(int) - (signs > 0).any(axis=0)
-        low = np.where(lone < 0, large.min(axis=0), low)
-        high = np.where(lone > 0, large.max(axis=0), high)
+        low = np.where(lone < 0, seen.medians.min(axis=0), low)
+        high = np.where(lone > 0, seen.medians.max(axis=0), high)
 
+        # Markers are like one another, unless some are on their raw scale, as scatter may be.
+        raw, intensities = RANGE / grid.scale > 2 * TRANSFORMED, are_intensities(places, zero)
         tempered = histograms(places)[0] ** priors.balance
-        halves = np.transpose([_centres(PLACES, tempered[m], 2) for m in markers])
-        centre, zero = np.average(found.medians, axis=0, weights=sizes), grid.place(0)
-        intensities, centres = are_intensities(places, zero), grid.value(centre)
-        usual = np.array([min(centres.min(), 0 if intensities else np.inf), centres.max()])
-        if two.any():
-            usual = np.median(grid.value(np.array([low, high]))[:, two], axis=1)
-        usual_low, usual_high = map(grid.place, usual)
-        gaps = (halves[1] - halves[0]) / grid.scale
-        # Scatter may be on its raw scale beside transformed markers.
-        widest = np.where(gaps < _TRANSFORMED, gaps[gaps < _TRANSFORMED].max(initial=0), gaps.max())
-        least = priors.unseen_widths * flanks.min(axis=0)
-        gap = np.clip(priors.unseen_gap * widest * grid.scale, least, 5 * least)
-        middle = 0.5 + lone * (phi[0] / sum(phi) - 0.5)
-        above = centre > usual_low + middle * (usual_high - usual_low)
-        above &= (centre - zero > 2 * width) | (not intensities)
-        low = np.where(two, low, np.where(above, np.minimum(centre - gap, usual_low), centre))
-        high = np.where(two, high, np.where(above, centre, centre + gap))
-        peak = np.where(two, 0, np.where(above, 1, -1)).astype(np.int8)
+        spans = np.array([np.ptp(centres(PLACES, counts, 2)) for counts in tempered]) / grid.scale
+        floor, ceiling, widest = np.empty((3, len(places)))
+        for alike in (raw == kind for kind in np.unique(raw)):
+            values = grid.value(centre)[alike]
+            ends = np.array([min(values.min(), 0 if intensities else np.inf), values.max()])
+            if (two & alike).any():
+                ends = np.median(grid.value(np.array([low, high]))[:, two & alike], axis=1)
+            floor[alike], ceiling[alike] = grid.place(ends[:, None], alike)
+            widest[alike] = spans[alike].max() * grid.scale[alike]
+        usual = ceiling - floor
+        middle = floor + (0.5 + lone * (phi[0] / sum(phi) - 0.5)) * usual
 
-        low, high, peak = low[boxes.markers], high[boxes.markers], peak[boxes.markers]
-        for marker in np.unique(boxes.markers[~boxes.lowest]):
-            own = boxes.markers == marker
-            found_levels = _centres(PLACES, tempered[marker], int(own.sum()) + 1)
-            low[own], high[own], peak[own] = found_levels[:-1], found_levels[1:], 0
-        return cls(np.array([low, high]), peak)
+        # Populations also differ in their background, and in how bright they are.
+        background = (high < floor + usual / 4) & (high - low < priors.unseen_widths * width)
+        bright = (lone < 0) & (low > floor + usual / 2) & (low - zero > 3 * width)
+        two &= ~(intensities & (background | bright))
+        dark = intensities & (
+            np.minimum(centre - zero, np.where(raw, np.inf, centre - floor)) < 2 * width
+        )
+        peak = np.where(two, 0, np.where((centre > middle) & ~dark, 1, -1)).astype(np.int8)
+        unsure = (
+            ~two
+            & ~dark
+            & ((peak < 0) | raw | (not intensities))
+            & (~background | raw | (not intensities))
+        )
+        peak = _fitting(peak, unsure, seen.medians > (low + high) / 2, seen.sizes, signs)
+
+        least = priors.unseen_widths * flanks.min(axis=0)
+        gap = np.clip(priors.unseen_gap * widest, least, 5 * least)
+        low = np.where(two, low, np.where(peak > 0, np.minimum(centre - gap, floor), centre))
+        high = np.where(two, high, np.where(peak > 0, centre, centre + gap))
+        found_levels = []
+        for m, levels in enumerate(boxes.levels):
+            own, shown = np.array([low[m], high[m]]), np.array([peak[m] <= 0, peak[m] >= 0])
+            if len(levels) > 2:
+                distinct = _distinct(seen.medians[:, m], weights, len(levels), 2 * width[m])
+                points = distinct if len(distinct) > 2 else own[shown]
+                own, shown = _graded(points, levels, floor[m], max(usual[m], gap[m]), gap[m])
+            found_levels.append([own[:-1], own[1:], np.diff(shown.astype(int))])
+        below, above, peaks = np.hstack(found_levels)
+        return cls(np.array([below, above]), peaks.astype(np.int8))
 
     @property
     def least(self) -> Doubles:
@@ -83,7 +99,38 @@ class Levels:
         return np.asarray((self.places[1] - self.places[0]) * [self.peak > 0, self.peak < 0])
 
 
-def _centres(points: np.ndarray, weights: np.ndarray, count: int) -> Doubles:
+def _fitting(peak: Signs, unsure: Mask, above: Mask, sizes: Indices, signs: Signs) -> Signs:
+    """Put the `unsure` peaks on the sides that let the populations have the most signs."""
+    options = np.vstack([peak, np.where(unsure & (signs != 0), signs, peak)])
+    sides = np.where(peak != 0, options[:, None], np.where(above, 1, -1))
+    met = np.einsum("opm,km->opk", sides, signs.astype(int))
+    fits = np.where(met == np.abs(signs).sum(axis=1), met, 0).max(axis=2) @ sizes
+    # A few cells are no reason to give up the first guess.
+    return np.asarray(options[np.argmax(fits > 0.9 * fits.max())])
+
+
+def _distinct(points: Doubles, weights: np.ndarray, most: int, apart: float) -> Doubles:
+    """Return the centres of as many runs of points, up to `most`, as lie this far `apart`."""
+    splits = (centres(points, weights, count) for count in range(min(most, len(points)), 1, -1))
+    return next((split for split in splits if np.diff(split).min() > apart), points[:1])
+
+
+def _graded(
+    points: Doubles, levels: Doubles, floor: float, usual: float, gap: float
+) -> tuple[Doubles, Mask]:
+    """Give each point the level that usually lies nearest; return all levels, and which are seen.
+
+    An unseen level lies between its neighbours, or a `gap` beyond the last.
+    """
+    likely = floor + (levels + 1) / 2 * usual
+    choices = map(list, combinations(range(len(levels)), len(points)))
+    chosen = min(choices, key=lambda choice: np.abs(likely[choice] - points).sum())
+    steps = np.arange(len(levels))
+    beyond = steps - np.clip(steps, chosen[0], chosen[-1])
+    return np.interp(steps, chosen, points) + gap * beyond, np.isin(steps, chosen)
+
+
+def centres(points: np.ndarray, weights: np.ndarray, count: int) -> Doubles:
     """Return the centres of the best split of weighted points into `count` runs."""
     order = np.argsort(points[weights > 0], kind="stable")
     points, weights = points[weights > 0][order], weights[weights > 0][order]

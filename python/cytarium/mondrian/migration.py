@@ -78,7 +78,7 @@ def _with_densities(gates: Gates, signs: Signs, old: State) -> Gates:
         temper=old["temper"],
         power=old["temper"] * (old["degrees"] + markers) / 2,
         strictness=old["strictness"],
-        drifting=np.ones(markers, bool),
+        drifting=np.ones(markers),
         tolerance={"contradictions": old["tolerances"]}
         | {n: old[n] for n in ("steepness", "distrust")},
         votes=(gates.votes or {}) | {name: old[name] for name in ("sharing", "anchor", "slack")},

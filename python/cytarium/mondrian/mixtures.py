@@ -33,6 +33,8 @@ class Mixtures:
     gaps: Doubles
     cuts: Doubles
     """Mixtures by the boxes' walls."""
+    shifts: Doubles
+    """Mixtures by boxes by boundaries: how far a parent's levels lie from the whole marker's."""
 
     def reserve(self, boxes: int, populations: int, centre: Doubles) -> None:
         """Keep the boxes, and follow them with empty populations and background, at `centre`."""
@@ -43,9 +45,15 @@ class Mixtures:
         self.sizes = np.pad(self.sizes[..., :boxes], [(0, 0), *more[:2]])
 
     def gates(
-        self, boxes: Boxes, types: int, controlled: Mask, free: Mask, degrees: float, priors: Priors
+        self,
+        boxes: Boxes,
+        types: int,
+        controlled: Mask,
+        drifting: Doubles,
+        degrees: float,
+        priors: Priors,
     ) -> Gates:
-        """Only the `free` markers have densities and drift. A control fixes some boundaries."""
+        """Return the gates, in which the walls on `controlled` boundaries are hard."""
         (rows, at), count = boxes.entries, len(boxes.signs)
         signs, markers, controlled = boxes.signs[rows, at], boxes.markers[at], controlled[at]
         gaps = np.where(controlled, 1.0, self.gaps[:, at])
@@ -53,7 +61,8 @@ class Mixtures:
         weights = np.broadcast_to(np.where(controlled, _CONTROL_WEIGHT, 1.0), gaps.shape)
 
         # A population is of no type to the extent that its median has lost a sign of every box.
-        held = signs * (self.means[:, count:-1][..., markers] - self.middles[:, None, at])
+        middles = self.middles[:, at] + self.shifts[:, rows, at]
+        held = signs * (self.means[:, count:-1][..., markers] - middles[:, None])
         kept = -np.logaddexp(0, -(held / gaps[:, None] + fixed.LOST) / fixed.LOST_WIDTH)
         fits = np.add.reduceat(kept * ~controlled, np.searchsorted(rows, range(count)), axis=2)
         unlisted = -np.expm1(fits.max(axis=2))
@@ -63,14 +72,14 @@ class Mixtures:
 
         # A blank could be either sign, so it halves a component's prior.
         blanks = (boxes.signs[:, boxes.lowest] == 0).sum(axis=1)
-        whitening = free / np.sqrt(degrees * self.variances)
+        whitening = 1 / np.sqrt(degrees * self.variances)
         constants = np.log(np.where(whitening > 0, whitening, 1)).sum(axis=2)
         constants[:, :count] += np.log(0.5) * blanks
         constants[:, count:-1] += np.log(0.5) * blanks[fits.argmax(axis=2)]
         constants[:, count:-1] += np.log(np.maximum(unlisted, _LEAST_UNLISTED))
         # A population has no walls, so it pays what a box pays at its cut.
         constants[:, count:-1] -= priors.strictness * (fixed.EDGE / (fixed.EDGE + 0.5)) ** 2
-        constants[:, -1] += np.log(0.5) * len(free)
+        constants[:, -1] += np.log(0.5) * len(drifting)
         others = sizes.shape[1] - count
         return Gates(
             bins=fixed.BINS,
@@ -85,7 +94,7 @@ class Mixtures:
             frequencies=sizes / sizes.sum(axis=1, keepdims=True),
             background=np.r_[np.zeros(count + others - 1), fixed.BACKGROUND],
             temper=priors.temper,
-            power=float(degrees + free.sum()) / 2,
+            power=(degrees + len(drifting)) / 2,
             strictness=priors.strictness,
-            drifting=free,
+            drifting=drifting,
         )

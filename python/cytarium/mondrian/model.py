@@ -332,7 +332,7 @@ class Mondrian(Model):
         document = gatingml.Document(chosen, panel.transforms)
         for step, removal in (cleanup or {}).items():
             document.add_cleanup(step, removal.regions)
-        ids = document.add_tree(leaves)
+        ids = document.add_tree(leaves, self.parents)
         # This also refuses transforms that do not lead to the scale that the gates were fitted on.
         report = self.agreement(
             panel.apply(originals.scan()) if cells is None else cells, sample=sample
@@ -346,7 +346,7 @@ class Mondrian(Model):
         """The MAP tree's cuts, from the root down, in the data's units.
 
         The columns are `marker`, `path` (such as "CD3+ CD4-"), `position`, the 95% interval from
-        `lower` to `upper`, and `rhat` and `converged`, which compare four chains.
+        `lower` to `upper`, and `rhat` and `converged`, which say whether the fit's parts agree.
         """
         summary, cuts = self._summary, self._summary.tree.nodes[:, 0] >= 0
         lower, upper = (

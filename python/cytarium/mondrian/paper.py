@@ -89,7 +89,7 @@ def voting(
         temper=1.0,
         power=0.0,
         strictness=0.0,
-        drifting=np.zeros(markers, bool),
+        drifting=np.zeros(markers),
         votes={"nodes": forest.nodes, "sharing": np.eye(types, dtype="f"), "anchor": 1, "slack": 0},
     )
     own: tuple[Any, ...] = (

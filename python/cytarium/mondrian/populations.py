@@ -1,12 +1,12 @@
 """The populations that valleys set apart. They are found without the table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from cytarium._base.cells import Floats
-from cytarium.mondrian.grid import Doubles, Indices, histograms, smoothed
+from cytarium.mondrian.grid import Doubles, Indices, Mask, histograms, smoothed
 from cytarium.mondrian.priors import DEEP, SIGNIFICANT
 
 _MOST = 200
@@ -70,3 +70,16 @@ class Populations:
         return cls(
             of_cell, np.bincount(of_cell), medians, np.array([medians - low, high - medians])
         )
+
+    def among(self, kept: Mask) -> Self:
+        """Keep some populations. `of_cell` still numbers them all."""
+        parts = {"medians": self.medians[kept], "deviations": self.deviations[:, kept]}
+        return replace(self, sizes=self.sizes[kept], **parts)
+
+    def without_specks(self) -> Self:
+        return self.among(self.sizes >= min(20, self.sizes.max()))
+
+    def flanks(self, floor: float) -> Doubles:
+        """Return each marker's usual standard deviation below (first axis) and above a peak."""
+        variances = np.average(self.deviations**2, axis=1, weights=np.sqrt(self.sizes))
+        return np.asarray(np.sqrt(variances + floor**2))

@@ -56,12 +56,14 @@ PRIOR_CELLS, BORROWED_CELLS = 8.0, 100.0
 GUESS_WEIGHT, MARKER_WEIGHT = 3.0, 1.5
 # The standard deviations of a sample's shift, in ranges, and of its gain.
 SHIFT, GAIN = 0.5, 0.1
+# A component with this part of a sample's cells counts half as much for its drift.
+SLIVER = 0.02
 # What each blank multiplies a marker's chance of being cut by, and the same for a lone low sign.
 PER_BLANK, LONE_LOW = 0.3, 0.05
 
 # In each survey, a valley is under this part of the peaks beside it, and by this many standard
 # errors.
-DEPTHS, SIGNIFICANT = (0.77, 0.6, 0.9), 3.5
+DEPTHS, SIGNIFICANT = (0.8, 0.7, 0.9), 3.5
 # A valley at zero is under this part.
 DEEP = 0.2
 # A marker has two levels if its populations lie this many standard deviations apart. If it has

@@ -10,7 +10,7 @@ from cytarium._base.cells import Floats
 from cytarium._base.drift import Drift, fit_drift
 from cytarium.mondrian.gates import Gates, Samples
 from cytarium.mondrian.grid import Doubles, Grid, Indices
-from cytarium.mondrian.priors import BINS, BORROWED_CELLS, FIRST, GAIN, RANGE, SHIFT, Priors
+from cytarium.mondrian.priors import BINS, BORROWED_CELLS, FIRST, GAIN, RANGE, SHIFT, SLIVER, Priors
 
 _BATCH, _LAST_STEPS = 50, 2
 # A new sample's first cells take some steps from each of these gains.
@@ -70,6 +70,8 @@ class Tally:
     """Of all samples: mixtures by components by markers by bins."""
     scores: Doubles
     """The sum of each cell's best score."""
+    cells: Indices
+    """The size of each sample."""
 
     @classmethod
     def of(cls, pool: Pool, gates: Gates, samples: Samples, priors: Priors) -> Self:
@@ -84,7 +86,15 @@ class Tally:
         tally = gates.kernel(samples).tally(list(pool.cells), pool.sizes.cumsum().tolist())
         sums, squares = np.split(tally.moments[..., 2:], 2, axis=-1)
         sizes, weights = tally.moments[..., 0], tally.moments[..., 1]
-        return cls(sizes, weights, sums, squares, tally.histograms.astype(np.float64), tally.scores)
+        return cls(
+            sizes,
+            weights,
+            sums,
+            squares,
+            tally.histograms.astype(np.float64),
+            tally.scores,
+            pool.sizes,
+        )
 
     def moments(self, gates: Gates) -> tuple[Doubles, Doubles]:
         """Return each component's mean and variances, over all the samples."""
@@ -106,19 +116,33 @@ def drift(
     own = gates.means[:, None] + tally.sums / np.maximum(tally.weights, 1e-30)[..., None]
     values = samples.origins[:, None] + (own + 0.5) / samples.scales[:, None]
     mixtures, markers, span = len(own), own.shape[-1], RANGE * gates.bins / BINS
-    sizes = tally.sizes * (gates.frequencies > 0)[:, None]
+    variances = tally.moments(gates)[1] + (priors.floor * span) ** 2
+    # Where the user has set a marker's cut, only its negative cells show drift.
+    rows, columns = gates.entries[
+        (gates.positive > 0) & (gates.drifting < 1)[gates.entries[:, 1]]
+    ].T
+    variances[:, rows, columns] = np.inf
+    sizes = (
+        (tally.sizes * (gates.frequencies > 0)[:, None]).swapaxes(0, 1).reshape(len(samples), -1)
+    )
+    # A sliver of a sample may be the tail of a population that the component does not describe.
+    slivers = np.sqrt(1 + SLIVER * tally.cells[:, None] / np.maximum(sizes, 1e-3))
     # The mixtures see the same cells, so together they count as one.
     offsets, gains = fit_drift(
         grid.place(values).swapaxes(0, 1).reshape(len(samples), -1, markers),
-        sizes.swapaxes(0, 1).reshape(len(samples), -1),
+        sizes,
         means.reshape(-1, markers),
-        mixtures * (tally.moments(gates)[1] + (priors.floor * span) ** 2).reshape(-1, markers),
+        mixtures * variances.reshape(-1, markers),
         pivot=0.35 * span,
-        biology=np.sqrt(mixtures) * priors.biology * span,
+        biology=np.sqrt(mixtures) * priors.biology * span * slivers[..., None],
         shift=SHIFT * span,
-        gain=GAIN,
+        gain=np.where(gates.drifting < 1, 1e-9, GAIN),
     )
-    return Drift(offsets * gates.drifting, np.where(gates.drifting, gains, 1))
+    # So a sample moves only as fast as its cells fit the components.
+    pace = np.minimum(3 * sizes.sum(axis=1) / (mixtures * tally.cells), 1)[:, None]
+    now = grid.scale / samples.scales
+    before = grid.place(samples.origins) + now / 2
+    return Drift(before + pace * (offsets - before), now + pace * (gains - now))
 
 
 def moved(samples: Samples, grid: Grid, by: Drift, cuts: Doubles) -> Samples:
@@ -148,7 +172,7 @@ class Adapter:
         """Fit new samples. Each is tried as bright as the cohort, dimmer and brighter."""
         grid, tries = self.cohort.grid(), len(_BRIGHTNESS)
         start = replace(self.cohort[[0] * tries * len(draws)], limits=limits.repeat(tries, axis=0))
-        gains = np.where(self.gates.drifting, np.tile(_BRIGHTNESS, len(draws))[:, None], 1)
+        gains = np.where(self.gates.drifting == 1, np.tile(_BRIGHTNESS, len(draws))[:, None], 1)
         start = moved(start, grid, Drift((1 - gains) * FIRST, gains), self.cuts)
         some = [draw[:, :_TRIAL_CELLS] for draw in draws for _ in range(tries)]
         tried, merits = self._stepped(some, start, _TRIAL_STEPS)
@@ -170,6 +194,7 @@ class Adapter:
                 merits[batch] = tally.scores.mean(axis=0) + pool.sizes * stretch
                 offsets = gates.offsets(frequencies(tally.sizes, gates.frequencies))
                 found = drift(tally, gates, gates.means.astype(np.float64), samples, grid, priors)
+                found = Drift(found.offsets * gates.drifting, found.gains)
                 samples = moved(replace(samples, offsets=offsets), grid, found, self.cuts)
             done += samples
         return done, merits

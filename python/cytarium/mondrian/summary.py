@@ -76,7 +76,7 @@ class Summary:
 
 
 def _walled(tree: Forest, fit: Fit, places: Floats, labels: Indices) -> Iterator[tuple[int, int]]:
-    """Yield the tree's nodes, with the walls added that keep other cells out of a leaf."""
+    """Return the tree's nodes, with the walls added that keep other cells out of a leaf."""
     (rows, at), leaves, cuts = (
         fit.boxes.entries,
         tree.leaves(places),
@@ -84,20 +84,30 @@ def _walled(tree: Forest, fit: Fit, places: Floats, labels: Indices) -> Iterator
     )
     signs = fit.boxes.signs[rows, at]
 
-    def leaf(row: int, cells: Indices) -> Iterator[tuple[int, int]]:
-        walls = np.flatnonzero(rows == row)
+    def leaf(row: int, walls: Indices, cells: Indices) -> Iterator[tuple[int, int]]:
         outside = (places[at[walls]][:, cells] >= cuts[walls, None]) != (signs[walls, None] > 0)
         gains = (outside * np.where(labels[cells] == fit.boxes.labels[row], -1, 1)).sum(axis=1)
-        if gains.max() < max(3, _WORTH * len(cells)):
+        if gains.max(initial=0) < max(3, _WORTH * len(cells)):
             yield -1, row
             return
-        wall, rest = walls[gains.argmax()], list(leaf(row, cells[~outside[gains.argmax()]]))
+        wall, rest = walls[gains.argmax()], list(leaf(row, walls, cells[~outside[gains.argmax()]]))
         none = [(-1, len(fit.boxes.signs))]
         yield at[wall], 0
         yield from none + rest if signs[wall] > 0 else rest + none
 
-    for node, (boundary, row) in enumerate(tree.nodes.tolist()):
-        yield from leaf(row, np.flatnonzero(leaves == node)) if boundary < 0 else [(boundary, 0)]
+    nodes = enumerate(tree.nodes.tolist())
+
+    def branch(path: list[int]) -> Iterator[tuple[int, int]]:
+        node, (boundary, row) = next(nodes)
+        if boundary < 0:
+            unused = np.flatnonzero((rows == row) & ~np.isin(at, path))
+            yield from leaf(row, unused, np.flatnonzero(leaves == node))
+            return
+        yield boundary, 0
+        for _ in range(2):
+            yield from branch([*path, boundary])
+
+    return branch([])
 
 
 def _unclear(fit: Fit) -> Indices:

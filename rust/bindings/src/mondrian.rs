@@ -35,7 +35,7 @@ pub struct DrawnTrees {
 }
 
 #[pyfunction]
-#[pyo3(signature = (signs, *, sides, lengths, lifetime, gamma, per_blank, prior, trees, seed))]
+#[pyo3(signature = (signs, *, sides, lengths, lifetime, gamma, per_blank, prior, trees, seed, generations = None))]
 #[allow(clippy::too_many_arguments)]
 pub fn draw_trees(
     signs: PyReadonlyArray2<i8>,
@@ -47,11 +47,13 @@ pub fn draw_trees(
     prior: &CutPrior,
     trees: usize,
     seed: u64,
+    generations: Option<PyReadonlyArray2<u8>>,
 ) -> PyResult<DrawnTrees> {
     let py = signs.py();
     let prior = kernels::TreePrior {
         signs: signs.as_array(),
         sides: sides.as_ref().map(|sides| sides.as_array()),
+        generations: generations.as_ref().map(|ages| ages.as_array()),
         lengths: &lengths,
         lifetime,
         gamma,

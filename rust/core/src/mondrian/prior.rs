@@ -112,6 +112,8 @@ pub struct TreePrior<'a> {
     /// goes to the side (1, -1, or 0 for both) that they give, or opposite a column's only sign,
     /// and each marker is cut once on a path.
     pub sides: Option<ArrayView2<'a, i8>>,
+    /// How many ancestors lie above the type that brought each sign. Older signs are cut first.
+    pub generations: Option<ArrayView2<'a, u8>>,
     pub cuts: &'a CutPrior,
 }
 
@@ -134,7 +136,10 @@ impl TreePrior<'_> {
                 && [self.lengths.len(), self.cuts.markers()] == [markers; 2]
                 && self
                     .sides
-                    .is_none_or(|sides| sides.dim() == (rows, markers)),
+                    .is_none_or(|sides| sides.dim() == (rows, markers))
+                && self
+                    .generations
+                    .is_none_or(|ages| ages.dim() == (rows, markers)),
             "the table does not match the markers"
         );
         let (mut forest, mut cuts) = (Forest::default(), Vec::new());
@@ -178,7 +183,15 @@ impl TreePrior<'_> {
 
     fn grow(&self, growth: &mut Growth, rows: &[usize], lifetime: f64, depth: usize) {
         let spans = growth.spans.iter().enumerate();
-        let rates: Vec<_> = spans.map(|(m, &span)| self.rate(rows, m, span)).collect();
+        let mut rates: Vec<_> = spans.map(|(m, &span)| self.rate(rows, m, span)).collect();
+        if let Some(generations) = self.generations {
+            let age = |m: usize| rows.iter().map(|&row| generations[[row, m]]).max();
+            let open = (0..rates.len()).filter(|&m| rates[m].0 > 0.0);
+            let oldest = open.filter_map(age).min();
+            for (m, rate) in rates.iter_mut().enumerate() {
+                rate.0 = if age(m) == oldest { rate.0 } else { 0.0 };
+            }
+        }
         let total: f64 = rates.iter().map(|rate| rate.0).sum();
         let lifetime = lifetime - growth.rng.sample::<f64, _>(Exp1) / total;
         let at = growth.nodes.len();

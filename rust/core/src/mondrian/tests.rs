@@ -264,6 +264,7 @@ fn chains_draw_the_same_cuts_on_every_instruction_set_and_part_two_populations()
         gamma: [1.0; 3],
         per_blank: 1.0,
         sides: None,
+        generations: None,
         cuts: &cuts,
     };
     let (forest, start) = prior.draw(8, 0).unwrap();
