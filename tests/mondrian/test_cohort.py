@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import polars as pl
 import pytest
-from gating_cases import accuracy, blobs, table
+from gating_cases import accuracy, blobs, share, table
 
 import cytarium as cy
 
@@ -105,6 +105,27 @@ def test_a_pin_for_one_sample_leaves_the_others(cohort):
     named = own.drop_nulls("cell_type")
     assert (named["cell_type"].is_in(["a", "b"]) == (named["A"] >= pin)).all()
     assert accuracy(others) > 0.99
+
+
+def test_a_sample_of_unlisted_cells_is_not_shifted_into_a_type():
+    parts = [sample(f"s{i}", [500, 300, 150, 50], i, drift=0.1) for i in range(5)]
+    blank = blobs([(0, 0, 0)], 800, 0.45).with_columns(sample=pl.lit("blank"))
+    cells = pl.concat([*parts, blank], how="diagonal")
+    result = cy.Mondrian.fit(cells, ROWS, by="sample").predict(cells).filter(SAMPLE == "blank")
+    assert result["cell_type"].is_null().mean() > 0.98
+
+
+@pytest.mark.parametrize(("shifts", "count"), [((0, 0.5, -0.5), 6), ((0,), 260)])
+def test_controls_hold_under_drift_and_among_many_samples(shifts, count):
+    def part(index):
+        sizes = np.array([20, 0 if index % 2 and index < 6 else 4, 6]) * 600 // count
+        cells = blobs([(4, 0), (4, 2.2), (0, 0)], sizes, 0.4, index)
+        return cells.with_columns(pl.col("B") + shifts[index // 2 % len(shifts)], sample=index)
+
+    cells, controls = pl.concat(map(part, range(count))), {"B": SAMPLE.is_in([1, 3, 5])}
+    rows = table(resting=(1, -1), active=(1, 1), other=(-1, 0))
+    result = cy.Mondrian.fit(cells, rows, by="sample", controls=controls).predict(cells)
+    assert share(result, 0, "resting") > 0.97 and share(result, 1, "active") > 0.97
 
 
 def test_the_pooled_model_gives_every_sample_the_cohorts_cuts(cohort):

@@ -30,6 +30,27 @@ def test_a_middle_row_alone_takes_neither_neighbour():
     assert min(share(result, i, name) for i, name in enumerate([None, "dim", None])) > 0.99
 
 
+@pytest.mark.parametrize(
+    ("centres", "found"),
+    [([0, 4], ["low", "high"]), ([0, 2], ["low", "mid"]), ([0, 4, 6.5], ["low", "high", "bright"])],
+)
+def test_a_level_that_no_cell_has_stays_empty(centres, found):
+    cells = blobs([*((centre, 4) for centre in centres), (0, 0)], 1000)
+    rows = table(low=("-", "+"), mid=("mid", "+"), high=("+", "+"), bright=("++", "+"))
+    result = gated(cells, rows)
+    assert min(share(result, blob, name) for blob, name in enumerate(found)) > 0.99
+
+
+def test_a_subsets_cut_is_its_own_in_each_parent():
+    cells = blobs([(0, 0), (0, 2.5), (4, 2.5), (4, 5)], 1000)
+    rows = table(p=("-", None), q=("+", None), a=(None, "-"), b=(None, "+"), c=(None, "-"))
+    rows = rows.with_columns(parent=pl.Series([None, None, "p", "p", "q"]))
+    gates = cy.Mondrian.fit(cells, rows)
+    result = gates.predict(cells)
+    assert min(share(result, blob, name) for blob, name in enumerate("abcq")) > 0.99
+    assert {tree.root.marker for tree in gates.posterior_trees} == {"A"}
+
+
 def test_scyans_zero_is_a_middle_level_beside_its_blanks():
     cells = blobs([(0, 0), (2.5, 0), (5, 4)], 500)
     rows = table(a=(-1.0, None), b=(0.0, None), c=(1.0, 1.0))

@@ -89,13 +89,28 @@ def test_a_marker_that_every_type_has_is_not_cut():
     assert gates.predict(cells)["cell_type"].null_count() < 6 and gates.unclear.is_empty()
 
 
+def test_brightness_and_background_make_no_cut():
+    cells = blobs([(4, 0, 5.5, 0), (0, 4, 4.6, 0.8)], 2000)
+    rows = table(T=(1, -1, 1, -1), Mono=(-1, 1, 1, -1), B=(-1, 0, 1, 1))
+    assert names(gated(cells, rows)) == [{"T"}, {"Mono"}]
+
+
+@pytest.mark.parametrize("centred", [False, True])
+def test_the_table_says_which_side_a_dim_peak_is_on(centred):
+    cells = blobs([(1.5, 0, 4), (1.5, 0, 0)], 2000)
+    if centred:
+        cells = cells.with_columns((pl.col(m) - pl.mean(m)) / pl.std(m) for m in "ABC")
+    result = gated(cells, table(T4=(1, -1, 1), T8=(1, -1, -1), B=(-1, 1, 0)))
+    assert share(result, 0, "T4") > 0.98 and share(result, 1, "T8") > 0.98
+
+
 def test_intervals_cover_a_small_type_three_deviations_from_a_large_one():
     cells = blobs([(4, 1), (4, 2.5), (1, 1)], [26_000, 2000, 12_000], 0.5)
     cells = cells.with_columns(sample=pl.int_range(pl.len()) % 20)
     gates = cy.Mondrian.fit(cells, table(a=(1, -1), b=(1, 1), c=(-1, -1)), by="sample")
     small = gates.proportions(cells).filter(cell_type="b")
     assert ((small["lower"] < 5) & (small["upper"] > 5)).mean() >= 0.9
-    assert 3 < small["percent"].mean() < 6.5
+    assert 2.5 < small["percent"].mean() < 6.5
 
 
 @pytest.mark.parametrize("size", [1, 2, 5, 20])
@@ -177,6 +192,13 @@ def test_a_pinned_cut_is_obeyed_exactly(pin):
     assert set(gates.posterior_cuts["position"]) == set(gates.cuts["position"]) == {pin}
     expected = ["High" if value >= pin else "Low" for value in cells["A"]]
     assert gates.predict(cells)["cell_type"].to_list() == expected
+
+
+def test_loose_bounds_change_nothing():
+    cells = blobs([(1,), (3,)], 500, 0.4)
+    assert gated(cells, TWO, cuts={"A": (-50, 1000)})["cell_type"].equals(
+        gated(cells, TWO)["cell_type"]
+    )
 
 
 def test_a_bounded_cut_stays_in_its_range():

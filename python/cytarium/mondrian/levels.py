@@ -36,59 +36,25 @@ class Levels:
         priors: Priors,
     ) -> Self:
         """Take the levels from the populations, or else from the other markers."""
-        seen, zero = found.without_specks(), grid.place(0)
-        weights, flanks = seen.sizes**priors.balance, seen.flanks(priors.floor * RANGE)
-        centre, width = np.average(seen.medians, axis=0, weights=seen.sizes), flanks.mean(axis=0)
-        low, high = np.transpose([centres(medians, weights, 2) for medians in seen.medians.T])
-        two = np.ptp(seen.medians, axis=0) > TWO_LEVELS * width
-        # As in the paper, a cut leans away from the only sign that a column has.
-        signs = boxes.signs[:, boxes.lowest]
-        lone = (signs < 0).any(axis=0).astype(int) - (signs > 0).any(axis=0)
-        low = np.where(lone < 0, seen.medians.min(axis=0), low)
-        high = np.where(lone > 0, seen.medians.max(axis=0), high)
-
-        # Markers are like one another, unless some are on their raw scale, as scatter may be.
-        raw, intensities = RANGE / grid.scale > 2 * TRANSFORMED, are_intensities(places, zero)
-        tempered = histograms(places)[0] ** priors.balance
-        spans = np.array([np.ptp(centres(PLACES, counts, 2)) for counts in tempered]) / grid.scale
-        floor, ceiling, widest = np.empty((3, len(places)))
-        for alike in (raw == kind for kind in np.unique(raw)):
-            values = grid.value(centre)[alike]
-            ends = np.array([min(values.min(), 0 if intensities else np.inf), values.max()])
-            if (two & alike).any():
-                ends = np.median(grid.value(np.array([low, high]))[:, two & alike], axis=1)
-            floor[alike], ceiling[alike] = grid.place(ends[:, None], alike)
-            widest[alike] = spans[alike].max() * grid.scale[alike]
-        usual = ceiling - floor
-        middle = floor + (0.5 + lone * (phi[0] / sum(phi) - 0.5)) * usual
-
-        # Populations also differ in their background, and in how bright they are.
-        background = (high < floor + usual / 4) & (high - low < priors.unseen_widths * width)
-        bright = (lone < 0) & (low > floor + usual / 2) & (low - zero > 3 * width)
-        two &= ~(intensities & (background | bright))
-        dark = intensities & (
-            np.minimum(centre - zero, np.where(raw, np.inf, centre - floor)) < 2 * width
-        )
-        peak = np.where(two, 0, np.where((centre > middle) & ~dark, 1, -1)).astype(np.int8)
-        unsure = (
-            ~two
-            & ~dark
-            & ((peak < 0) | raw | (not intensities))
-            & (~background | raw | (not intensities))
-        )
-        peak = _fitting(peak, unsure, seen.medians > (low + high) / 2, seen.sizes, signs)
-
-        least = priors.unseen_widths * flanks.min(axis=0)
-        gap = np.clip(priors.unseen_gap * widest, least, 5 * least)
-        low = np.where(two, low, np.where(peak > 0, np.minimum(centre - gap, floor), centre))
-        high = np.where(two, high, np.where(peak > 0, centre, centre + gap))
-        found_levels = []
+        seen, signs = found.without_specks(), boxes.signs[:, boxes.lowest]
+        markers = _Markers.of(places, seen, grid, signs, priors)
+        (low, high), peak = markers.sides(places, seen.sizes, signs, phi, priors)
+        least = priors.unseen_widths * markers.flanks.min(axis=0)
+        gap = np.clip(priors.unseen_gap * markers.widest, least, 5 * least)
+        centre, floor = markers.centre, markers.floor
+        low = np.choose(peak + 1, [centre, low, np.minimum(centre - gap, floor)])
+        high = np.choose(peak + 1, [centre + gap, high, centre])
+        found_levels, weights = [], seen.sizes**priors.balance
         for m, levels in enumerate(boxes.levels):
             own, shown = np.array([low[m], high[m]]), np.array([peak[m] <= 0, peak[m] >= 0])
             if len(levels) > 2:
-                distinct = _distinct(seen.medians[:, m], weights, len(levels), 2 * width[m])
+                distinct = _distinct(
+                    markers.medians[:, m], weights, len(levels), markers.flanks[:, m].sum()
+                )
                 points = distinct if len(distinct) > 2 else own[shown]
-                own, shown = _graded(points, levels, floor[m], max(usual[m], gap[m]), gap[m])
+                own, shown = _graded(
+                    points, levels, floor[m], max(markers.usual[m], gap[m]), gap[m]
+                )
             found_levels.append([own[:-1], own[1:], np.diff(shown.astype(int))])
         below, above, peaks = np.hstack(found_levels)
         return cls(np.array([below, above]), peaks.astype(np.int8))
@@ -99,14 +65,98 @@ class Levels:
         return np.asarray((self.places[1] - self.places[0]) * [self.peak > 0, self.peak < 0])
 
 
-def _fitting(peak: Signs, unsure: Mask, above: Mask, sizes: Indices, signs: Signs) -> Signs:
-    """Put the `unsure` peaks on the sides that let the populations have the most signs."""
-    options = np.vstack([peak, np.where(unsure & (signs != 0), signs, peak)])
-    sides = np.where(peak != 0, options[:, None], np.where(above, 1, -1))
-    met = np.einsum("opm,km->opk", sides, signs.astype(int))
-    fits = np.where(met == np.abs(signs).sum(axis=1), met, 0).max(axis=2) @ sizes
-    # A few cells are no reason to give up the first guess.
-    return np.asarray(options[np.argmax(fits > 0.9 * fits.max())])
+@dataclass(frozen=True)
+class _Markers:
+    """What the populations show of each marker, beside what is usual among the markers."""
+
+    medians: Doubles
+    flanks: Doubles
+    centre: Doubles
+    split: Doubles
+    """The two levels that best part the populations."""
+    two: Mask
+    """Whether the populations differ."""
+    lone: Indices
+    """1 if the table has the marker only as low, -1 if only as high, and otherwise 0."""
+    zero: Doubles | None
+    """The place of no signal, unless the markers have been centred."""
+    raw: Mask
+    floor: Doubles
+    usual: Doubles
+    """The usual low level, and the usual gap above it."""
+    widest: Doubles
+
+    @classmethod
+    def of(
+        cls, places: Floats, seen: Populations, grid: Grid, signs: Signs, priors: Priors
+    ) -> Self:
+        flanks, zero, medians = seen.flanks(priors.floor * RANGE), grid.place(0), seen.medians
+        centre, width = np.average(medians, axis=0, weights=seen.sizes), flanks.mean(axis=0)
+        if intensities := are_intensities(places, zero):
+            # However far below zero compensation puts a population, it is just negative.
+            medians = np.where(centre > zero, np.maximum(medians, zero - width), medians)
+        low, high = np.transpose([centres(m, seen.sizes**priors.balance, 2) for m in medians.T])
+        two = np.ptp(medians, axis=0) > TWO_LEVELS * width
+        # As in the paper, a cut leans away from the only sign that a column has.
+        lone = (signs < 0).any(axis=0).astype(int) - (signs > 0).any(axis=0)
+        low = np.where(lone < 0, medians.min(axis=0), low)
+        split = np.array([low, np.where(lone > 0, medians.max(axis=0), high)])
+
+        # Markers are like one another, unless some are on their raw scale, as scatter may be.
+        raw, tempered = (
+            RANGE / grid.scale > 2 * TRANSFORMED,
+            histograms(places)[0] ** priors.balance,
+        )
+        spans = np.array([np.ptp(centres(PLACES, counts, 2)) for counts in tempered]) / grid.scale
+        floor, ceiling, widest = np.empty((3, len(places)))
+        for alike in (raw == kind for kind in np.unique(raw)):
+            lows = grid.value(np.where(two, low, centre))[alike]
+            ends = np.array([min(lows.min(), 0 if intensities else np.inf), lows.max()])
+            if (two & alike).any():
+                ends = np.median(grid.value(split)[:, two & alike], axis=1)
+                ends[0] = min(ends[0], np.quantile(lows, 0.25))
+            floor[alike], ceiling[alike] = grid.place(ends[:, None], alike)
+            widest[alike] = spans[alike].max() * grid.scale[alike]
+        known = zero if intensities else None
+        return cls(
+            medians, flanks, centre, split, two, lone, known, raw, floor, ceiling - floor, widest
+        )
+
+    def sides(
+        self, places: Floats, sizes: Indices, signs: Signs, phi: tuple[float, float], priors: Priors
+    ) -> tuple[Doubles, Signs]:
+        """Return each marker's two levels, and whether it is high (1) or low (-1) throughout."""
+        floor, usual, width = self.floor, self.usual, self.flanks.mean(axis=0)
+        middle = floor + (0.5 + self.lone * (phi[0] / sum(phi) - 0.5)) * usual
+        # One peak may be broad enough to hold both of the usual levels.
+        ends = np.quantile(places[:, :: places.shape[1] // 2000 + 1], [0.16, 0.84], axis=1)
+        broad = (ends[0] < floor + usual / 4) & (ends[1] > floor + usual * 3 / 4) & ~self.two
+        broad &= ~self.raw & (self.two.any() and self.zero is not None)
+        low, high = split = np.where(broad, ends, self.split)
+        two, unsure, lit = self.two | broad, np.ones(len(low), bool), self.centre > middle
+        if self.zero is not None:
+            signal = self.centre - np.where(self.raw, self.zero, np.maximum(self.zero, floor))
+            unsure = (signal >= 2 * width) & (~lit | self.raw)
+            lit = signal > np.where(lit, 2 * width, np.maximum(2.5 * width, usual / 3))
+            # Positive populations differ in brightness, which is no reason to cut.
+            two &= ~((self.lone < 0) & (low > np.maximum(middle, self.zero + 2 * width)))
+        peak = np.where(two, 0, np.where(lit, 1, -1)).astype(np.int8)
+
+        def explained(peak: Signs) -> int:
+            """Count the signs of the rows that the populations fit, over their cells."""
+            sides = np.where(peak, peak, np.where(self.medians > (low + high) / 2, 1, -1))
+            met = sides @ signs.T.astype(int)
+            return int(np.where(met == np.abs(signs).sum(axis=1), met, 0).max(axis=1) @ sizes)
+
+        # The table decides what the scale cannot: whether a dim level is only background, and
+        # which side a peak is on. A few cells are no reason to give up the first guess.
+        dim = (high < floor + usual / 4) & (high - low < priors.unseen_widths * width)
+        for marker in np.flatnonzero(two & dim):
+            lowered = np.where(np.arange(len(peak)) == marker, np.int8(-1), peak)
+            peak = lowered if explained(lowered) >= explained(peak) else peak
+        options = np.vstack([peak, np.where(unsure & ~two & (signs != 0), signs, peak)])
+        scores = np.array(list(map(explained, options)))
+        return split, options[np.argmax(scores >= 0.9 * scores.max())]
 
 
 def _distinct(points: Doubles, weights: np.ndarray, most: int, apart: float) -> Doubles:

@@ -12,7 +12,7 @@ from cytarium.mondrian.predicting import Predictor
 
 # A cut that lies elsewhere moves its doubtful cells together. The standard deviation of that error
 # is twice their summed doubt, p (1 - p), if the mixtures span it, and they span only most of it.
-_GATE_ERROR = 3.0
+_GATE_ERROR = 2.5
 _PIECE = 1 << 17
 
 
