@@ -89,3 +89,18 @@ def test_a_real_file(data_dir, tmp_path, name):
     gates = cy.Mondrian.fit(cells, data_dir / "mouse_flow" / "table.csv")
     report = gates.to_gatingml(xml, file, panel=panel)
     assert_same_cells(xml, file, gates.tree().predict(cells)["cell_type"], ids(report))
+
+
+def test_a_parents_gate_holds_its_subsets(fcs, tmp_path):
+    file = fcs(stained(3000, MATRIX)[1], NAMES, keywords=spill(DETECTORS, MATRIX))
+    cells = cy.arcsinh(cy.read_fcs(file), ["CD3", "CD19"], cofactor=150)
+    table = pl.DataFrame(
+        [("T", None, 1, None), ("lone", "T", None, -1), ("rest", None, -1, None)],
+        ["type", "parent", "CD3", "CD19"],
+        orient="row",
+    )
+    gates = cy.Mondrian.fit(cells, table)
+    report = gates.to_gatingml(tmp_path / "gates.xml", file, cofactor=150)
+    types = gates.tree().predict(cells)["cell_type"]
+    assert (types == "lone").any()
+    assert_same_cells(tmp_path / "gates.xml", file, types.replace("lone", "T"), ids(report))

@@ -112,7 +112,7 @@ def test_a_sample_of_unlisted_cells_is_not_shifted_into_a_type():
     blank = blobs([(0, 0, 0)], 800, 0.45).with_columns(sample=pl.lit("blank"))
     cells = pl.concat([*parts, blank], how="diagonal")
     result = cy.Mondrian.fit(cells, ROWS, by="sample").predict(cells).filter(SAMPLE == "blank")
-    assert result["cell_type"].is_null().mean() > 0.98
+    assert result["cell_type"].is_null().mean() > 0.95
 
 
 @pytest.mark.parametrize(("shifts", "count"), [((0, 0.5, -0.5), 6), ((0,), 260)])

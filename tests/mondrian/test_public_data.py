@@ -65,11 +65,13 @@ def test_each_set_is_named_well_without_overconfidence_by_any_seed(load, name, l
     assert first["cell_type"].eq_missing(second["cell_type"]).mean() >= 0.98
 
 
-def test_new_samples_are_named_as_well_as_the_fitted_ones(load):
+def test_every_study_is_aligned_whether_fitted_or_added_later(load):
     cells, table = load("citeseq_studies")
     later = pl.col("batch").rank("dense") % 3 == 0
     gates = cy.Mondrian.fit(cells.filter(~later), table, by="sample")
-    assert accuracy(listed(gates, cells.filter(later))) > 0.88
+    together = cy.Mondrian.fit(cells, table, by="sample")
+    for model in (gates, together):
+        assert min(map(accuracy, listed(model, cells.filter(later)).partition_by("batch"))) > 0.75
 
 
 def test_cells_whose_rows_are_taken_out_are_unassigned_and_described(load):

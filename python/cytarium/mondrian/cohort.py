@@ -29,21 +29,18 @@ def fit_refined(
     with progress("Fitting gates", len(ROUND_CELLS)) as advance:
         fit.run(advance)
     gates = fit.gates().pruned()
-    fitted = fit.samples()
-    fitted = replace(
-        fitted, offsets=np.repeat(gates.offsets(gates.frequencies)[None], len(fitted), 0)
-    )
+    cohort, fitted = fit.cohort(gates), fit.samples()
+    fitted = replace(fitted, offsets=cohort.offsets.repeat(len(fitted), axis=0))
     pool = Pool.of(fit.training.draws, ROUND_CELLS[0])
     labels = pool.probabilities(gates, fitted).argmax(axis=0)
     summary = Summary.of(fit, pool.places(fitted), labels)
 
-    fitted = replace(fitted, places=np.tile(summary.tree.places, (len(fitted), 1)))
-    origins, scales = fit.grid.origin[None], fit.grid.scale[None]
-    cohort = replace(fitted[:1], origins=origins, scales=scales, limits=training.limits[:1])
+    cohort = replace(cohort, places=summary.tree.places[None])
+    fitted = replace(fitted, places=cohort.places.repeat(len(fitted), axis=0))
     if not training.by_sample:
         return gates, cohort, summary
+    rows = np.zeros(len(everyone), int)
+    rows[chosen] = 1 + np.arange(len(chosen))
+    start = replace((cohort + fitted)[rows.tolist()], limits=training.limits[1:])
     adapter = Adapter(gates, cohort, summary.centres[boxes.lowest], priors)
-    others = np.setdiff1d(everyone, chosen).tolist()
-    own = adapter.refined(fit.training.draws, fitted)
-    own += adapter.joined([training.draws[index] for index in others], training.limits[1:][others])
-    return gates, cohort + own[np.argsort(chosen + others).tolist()], summary
+    return gates, cohort + adapter.fitted(training.draws, start), summary

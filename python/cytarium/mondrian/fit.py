@@ -1,6 +1,7 @@
 """Fitting the mixtures, their trees' cuts and the samples' drift together, by EM."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from statistics import NormalDist
 
 import numpy as np
@@ -95,6 +96,16 @@ class Fit:
         boxes, (rows, at) = self.boxes, self.boxes.entries
         paths = boxes.signs[rows] * (boxes.markers != boxes.markers[at, None])
         return Branches(at, paths, np.eye(len(boxes.signs), dtype=bool)[rows])
+
+    def cohort(self, gates: Gates) -> Samples:
+        """Return the average sample."""
+        return replace(
+            self.samples()[:1],
+            origins=self.grid.origin[None],
+            scales=self.grid.scale[None],
+            offsets=gates.offsets(gates.frequencies)[None],
+            limits=self.training.limits[:1],
+        )
 
     def _set_levels(self, levels: Doubles) -> None:
         """Take the levels below and above (first axis) each mixture's boundaries."""

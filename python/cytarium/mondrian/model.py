@@ -270,7 +270,8 @@ class Mondrian(Model):
             self._require_scale([cells])
         limits = self._samples.limits[[self._index(n) if n in known else 0 for n in draws]]
         cuts = self._summary.centres[self._boxes.lowest]
-        joined = Adapter(self._gates, self._samples, cuts, PRIORS).joined([*draws.values()], limits)
+        start = replace(self._samples[[0] * len(draws)], limits=limits)
+        joined = Adapter(self._gates, self._samples, cuts, PRIORS).fitted([*draws.values()], start)
         rows = self._rows | {name: len(self._samples) + row for row, name in enumerate(draws)}
         known |= {name: found[name] for name in draws}
         samples = (self._samples + joined)[[0, *rows.values()]]

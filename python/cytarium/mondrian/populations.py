@@ -73,8 +73,8 @@ class Populations:
 
     def among(self, kept: Mask) -> Self:
         """Keep some populations. `of_cell` still numbers them all."""
-        parts = {"medians": self.medians[kept], "deviations": self.deviations[:, kept]}
-        return replace(self, sizes=self.sizes[kept], **parts)
+        medians, deviations = self.medians[kept], self.deviations[:, kept]
+        return replace(self, sizes=self.sizes[kept], medians=medians, deviations=deviations)
 
     def without_specks(self) -> Self:
         return self.among(self.sizes >= min(20, self.sizes.max()))

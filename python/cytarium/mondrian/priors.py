@@ -57,7 +57,7 @@ GUESS_WEIGHT, MARKER_WEIGHT = 3.0, 1.5
 # The standard deviations of a sample's shift, in ranges, and of its gain.
 SHIFT, GAIN = 0.5, 0.1
 # A component with this part of a sample's cells counts half as much for its drift.
-SLIVER = 0.02
+SLIVER = 0.03
 # What each blank multiplies a marker's chance of being cut by, and the same for a lone low sign.
 PER_BLANK, LONE_LOW = 0.3, 0.05
 

@@ -13,8 +13,9 @@ from cytarium.mondrian.grid import Doubles, Grid, Indices
 from cytarium.mondrian.priors import BINS, BORROWED_CELLS, FIRST, GAIN, RANGE, SHIFT, SLIVER, Priors
 
 _BATCH, _LAST_STEPS = 50, 2
-# A new sample's first cells take some steps from each of these gains.
-_BRIGHTNESS, _TRIAL_CELLS, _TRIAL_STEPS = (1.0, 0.6, 1.6), 2000, 8
+# A sample's first cells take some steps from its start, and from each of these gains. Another
+# start wins if it is likelier by so much a cell.
+_BRIGHTNESS, _TRIAL_CELLS, _TRIAL_STEPS, _FAR_BETTER = (0.6, 1.6), 500, 8, 0.3
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,7 @@ def drift(
         (tally.sizes * (gates.frequencies > 0)[:, None]).swapaxes(0, 1).reshape(len(samples), -1)
     )
     # A sliver of a sample may be the tail of a population that the component does not describe.
-    slivers = np.sqrt(1 + SLIVER * tally.cells[:, None] / np.maximum(sizes, 1e-3))
+    slivers = np.hypot(1, SLIVER * tally.cells[:, None] / np.maximum(sizes, 1e-3))
     # The mixtures see the same cells, so together they count as one.
     offsets, gains = fit_drift(
         grid.place(values).swapaxes(0, 1).reshape(len(samples), -1, markers),
@@ -139,10 +140,12 @@ def drift(
         gain=np.where(gates.drifting < 1, 1e-9, GAIN),
     )
     # So a sample moves only as fast as its cells fit the components.
-    pace = np.minimum(3 * sizes.sum(axis=1) / (mixtures * tally.cells), 1)[:, None]
-    now = grid.scale / samples.scales
-    before = grid.place(samples.origins) + now / 2
-    return Drift(before + pace * (offsets - before), now + pace * (gains - now))
+    pace = np.minimum(3 * sizes.sum(axis=1) / (mixtures * tally.cells), 1)[:, None] ** 2
+    stretch = grid.scale / samples.scales
+    now = Drift(grid.place(samples.origins) + stretch / 2, stretch)
+    return Drift(
+        now.offsets + pace * (offsets - now.offsets), now.gains + pace * (gains - now.gains)
+    )
 
 
 def moved(samples: Samples, grid: Grid, by: Drift, cuts: Doubles) -> Samples:
@@ -164,25 +167,24 @@ class Adapter:
     """The usual place of each marker's lowest cuts."""
     priors: Priors
 
-    def refined(self, draws: Sequence[Floats], start: Samples) -> Samples:
-        """Finish samples that are nearly aligned."""
-        return self._stepped(draws, start, _LAST_STEPS)[0]
-
-    def joined(self, draws: Sequence[Floats], limits: Doubles) -> Samples:
-        """Fit new samples. Each is tried as bright as the cohort, dimmer and brighter."""
-        grid, tries = self.cohort.grid(), len(_BRIGHTNESS)
-        start = replace(self.cohort[[0] * tries * len(draws)], limits=limits.repeat(tries, axis=0))
-        gains = np.where(self.gates.drifting == 1, np.tile(_BRIGHTNESS, len(draws))[:, None], 1)
-        start = moved(start, grid, Drift((1 - gains) * FIRST, gains), self.cuts)
-        some = [draw[:, :_TRIAL_CELLS] for draw in draws for _ in range(tries)]
-        tried, merits = self._stepped(some, start, _TRIAL_STEPS)
-        best = merits.reshape(-1, tries).argmax(axis=1) + tries * np.arange(len(draws))
-        return self.refined(draws, tried[best.tolist()])
+    def fitted(self, draws: Sequence[Floats], start: Samples) -> Samples:
+        """Align each sample from its `start`, unless it fits far better if dimmer or brighter."""
+        tries, index = 1 + len(_BRIGHTNESS), np.arange(len(draws))
+        gains = np.where(self.gates.drifting == 1, np.repeat(_BRIGHTNESS, len(draws))[:, None], 1)
+        others = replace(
+            self.cohort[[0] * len(gains)], limits=np.tile(start.limits, (tries - 1, 1, 1))
+        )
+        others = moved(others, self.cohort.grid(), Drift((1 - gains) * FIRST, gains), self.cuts)
+        some = [draw[:, :_TRIAL_CELLS] for draw in draws] * tries
+        tried, merits = self._stepped(some, start + others, _TRIAL_STEPS)
+        merits[index] += _FAR_BETTER
+        best = merits.reshape(tries, -1).argmax(axis=0) * len(draws) + index
+        return self._stepped(draws, tried[best.tolist()], _LAST_STEPS)[0]
 
     def _stepped(
         self, draws: Sequence[Floats], start: Samples, steps: int
     ) -> tuple[Samples, Doubles]:
-        """Return the samples after some EM steps, and their log likelihoods before the last."""
+        """Return the samples after some EM steps, and their mean log likelihoods."""
         gates, grid, priors = self.gates, self.cohort.grid(), self.priors
         done, merits = start[:0], np.empty(len(draws))
         for first in range(0, len(draws), _BATCH):
@@ -191,7 +193,7 @@ class Adapter:
             for _ in range(steps):
                 tally = Tally.of(pool, gates, samples, priors)
                 stretch = np.log(samples.scales).sum(axis=1)
-                merits[batch] = tally.scores.mean(axis=0) + pool.sizes * stretch
+                merits[batch] = tally.scores.mean(axis=0) / pool.sizes + stretch
                 offsets = gates.offsets(frequencies(tally.sizes, gates.frequencies))
                 found = drift(tally, gates, gates.means.astype(np.float64), samples, grid, priors)
                 found = Drift(found.offsets * gates.drifting, found.gains)

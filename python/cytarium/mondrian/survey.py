@@ -73,7 +73,7 @@ class Survey:
                 inside = (boxes.regions[scope] * np.where(above, 1, -1) >= 0).all(axis=1)
                 if inside.sum() < 2:
                     continue
-                parent = seen.among(inside)
+                parent = seen.among(np.asarray(inside))
                 widths = parent.flanks(priors.floor * RANGE).mean(axis=0)
                 for boundary in np.flatnonzero(own.any(axis=0)):
                     marker = boxes.markers[boundary]
