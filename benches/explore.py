@@ -31,9 +31,10 @@ hv.extension("bokeh")
 cells = pd.read_parquet(sys.argv[1], columns=["embed_x", "embed_y", "cluster"])
 points, link = hv.Points(cells, ["embed_x", "embed_y"]), hv.link_selections.instance()
 picture = rasterize(points).opts(width=700, height=600, active_tools=["lasso_select"])
+turns = iter(range(999))
 def counts(expr):
     chosen = cells[expr.apply(points)] if expr is not None else cells[:0]
-    return f"<b class='selected'>{len(chosen)}</b> {chosen.cluster.value_counts().to_dict()}"
+    return f"<b class='selected'>{next(turns)}: {chosen.cluster.value_counts().to_dict()}</b>"
 app = pn.Column(link(picture), pn.pane.HTML(pn.bind(counts, link.param.selection_expr)))
 pn.serve(app, address="127.0.0.1", port=int(sys.argv[2]), show=False)
 """

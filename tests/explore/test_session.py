@@ -47,7 +47,7 @@ def comparable(frame):
 
 
 def test_apply_and_the_script_give_the_labels_on_the_screen(results, files, tmp_path):
-    before = {path: path.read_bytes() for path in results.iterdir()}
+    before = {path: path.read_bytes() for path in results.rglob("*.*")}
     session = opened(results)
     kind, about = commonest(session), ask(session, "describe")
     marker, sample = about["cuts"][0]["marker"], session.history.state.gates.samples[1]

@@ -201,11 +201,8 @@ class Columns:
         own = self.held.get(("placed", self.level_key(level)), embed)[column].cast(kind)
         if rows is None:
             return own
-        if column == "node":
-            return pl.repeat(None, len(self), dtype=kind, eager=True).scatter(rows, own)
-        spread = np.full(len(self), np.nan, np.float32)
-        spread[rows] = own.to_numpy()
-        return pl.Series(spread)
+        blank = None if column == "node" else np.nan
+        return pl.repeat(blank, len(self), dtype=kind, eager=True).scatter(rows, own)
 
     def _labels(self, name: str) -> Labels:
         if (level := self.maps.owner(name)) and name == column_of(level, "cluster"):
