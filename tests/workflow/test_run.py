@@ -107,10 +107,11 @@ def test_an_edited_study_can_be_applied(full, cohort, tmp_path, no_pictures):
     assert results.cells.collect()["cluster"].n_unique() == 3
 
 
-def test_streaming_changes_no_result(small, tmp_path, quick, monkeypatch):
+@pytest.mark.parametrize("values", [0, 12_000])
+def test_streaming_changes_no_result(values, small, tmp_path, quick, monkeypatch):
     options = {"samples": small.samples, "table": small.table, "keep": "DNA1 > 100"}
     held, _ = quick(small.folder, tmp_path / "held", **options)
-    monkeypatch.setattr(jobs, "_HELD_VALUES", 0)
+    monkeypatch.setattr(jobs, "_HELD_VALUES", values)
     monkeypatch.setattr(contents, "_SHOWN_CELLS", 1000)
     streamed, _ = quick(small.folder, tmp_path / "streamed", **options)
     assert_frame_equal(held.cells, streamed.cells, check_exact=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -115,6 +115,13 @@ class Groups:
 
     def __len__(self) -> int:
         return len(self.sizes)
+
+    def varying(self) -> Self:
+        """Return the same groups, for the same cells, without the columns that have one value."""
+        fewer = object.__new__(type(self))
+        columns = [column for column in self.keys if column.alias("").n_unique() > 1]
+        fewer.keys, fewer.sizes = joined(*columns or [self.keys.to_series()]), self.sizes
+        return fewer
 
     def table(self, size: str) -> pl.DataFrame:
         """Return the keys, with the sizes in a column named `size`."""

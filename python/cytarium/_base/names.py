@@ -50,6 +50,7 @@ _UNLISTED_DYE = re.compile(
 _PUNCTUATION = " _-.:;,/()[]*™"
 
 
+@lru_cache(4096)
 def fold(name: str) -> str:
     """Return `name` without case, spaces or punctuation, and with Greek letters spelt in Latin."""
     plain = unicodedata.normalize("NFKC", name).casefold()

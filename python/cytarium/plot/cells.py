@@ -59,8 +59,9 @@ def markers(
     """
     schema_of(data)
     names = marker_names(data, markers)
-    figure, panels = figures.panels([figures.name_of(name) for name in names], 2.35, 2.0)
-    painting.show_markers(panels, Canvas(data, x, y, names), painting.SMALL, contours)
+    canvas, titles = Canvas(data, x, y, names), [figures.name_of(name) for name in names]
+    figure, panels = figures.panels(titles, 2.35, 2.0, maps=canvas.is_map)
+    painting.show_markers(panels, canvas, painting.SMALL, contours)
     return figures.finish(figure)
 
 
@@ -83,9 +84,8 @@ def densities(
     labels = groups.keys.to_series()
     shown = codes(figures.shown(labels, levels), labels)
     side = 3.2 if len(shown) <= 3 else 2.0
-    figure, panels = figures.panels(
-        figures.names_of(groups.keys[shown], alone=True), side, side, margin=0.8
-    )
+    titles = figures.names_of(groups.keys[shown], alone=True)
+    figure, panels = figures.panels(titles, side, side, margin=0.8, maps=canvas.is_map)
 
     raster = Raster(canvas.extent, painting.SMALL, layers=len(shown))
     layer_of = np.full(len(groups) + 1, len(shown), np.uint32)
@@ -129,8 +129,8 @@ def _density(canvas: Canvas) -> Figure:
     for columns, _ in canvas.batches():
         raster.add(columns)
     density = raster.smoothed(0.4 * canvas.bandwidth(canvas.placed)) / canvas.placed
-    _show_densities([axes], canvas, density, contours=False)
     painting.frame(axes, canvas, raster.counts)
+    _show_densities([axes], canvas, density, contours=False)
     return figures.finish(figure)
 
 
@@ -141,4 +141,5 @@ def _show_densities(panels: list[Axes], canvas: Canvas, shares: Doubles, contour
     for axes, density in zip(panels, relative, strict=True):
         painting.show_image(axes, canvas, scale.to_rgba(density, bytes=True))
         painting.show_contours(axes, canvas, density, heights)
-    figures.color_bar(scale, panels, 2, "Density (1 = even spread)")
+    rightmost = max(panels, key=lambda axes: axes.get_position(original=True).x1)
+    figures.side_scale(scale, rightmost, "Density (1 = even spread)")

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgb
@@ -132,7 +133,7 @@ def time_traces(
                 axes.broken_barh(spans, (0, 100), color=_REMOVED, alpha=0.25, linewidth=0.5)
                 why = f"{removed.mean():.1%} removed: {why}"
         axes.set(ylim=(0, 150), yticks=[0, 100])
-        axes.set_xlabel(clock, size=FONT - 1, labelpad=0)
+        figures.name_axes(axes, clock, size=FONT - 1)
         axes.set_title(figures.name_of(name, 38), size=FONT - 1, pad=2, y=1)
         axes.locator_params(axis="x", nbins=3)
         _note(axes, why, 38)
@@ -280,12 +281,11 @@ def _draw_trace(axes: Axes, time: np.ndarray, signals: list[Floats]) -> None:
     )
     starts = np.arange(0, len(time), max(100, len(time) // _BINS))
     sizes = np.diff(starts, append=len(time))
-    lines = []
+    times, lines = np.add.reduceat(time, starts) / sizes, []
     for values in signals:
-        ranked = np.sort(values[:: max(1, len(values) // 1000)])
-        ranks = (ranked.searchsorted(values) + ranked.searchsorted(values, "right")) / len(ranked)
-        means = (np.add.reduceat(x, starts) / sizes for x in (time, 50 * ranks))
-        lines.append(np.column_stack(list(means))[sizes >= sizes[0] / 2])
+        ranks = pl.Series(values).rank().to_numpy()
+        means = np.add.reduceat(ranks - 0.5, starts) / sizes * 100 / len(values)
+        lines.append(np.column_stack([times, means])[sizes >= sizes[0] / 2])
     axes.add_collection(LineCollection(lines, colors=INK, lw=0.5, alpha=0.5), autolim=False)
     axes.xaxis.set_major_formatter(EngFormatter(sep="") if time[-1] > 1000 else ScalarFormatter())
 

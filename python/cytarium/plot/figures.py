@@ -4,6 +4,7 @@ import io
 import math
 import re
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import matplotlib.figure
@@ -11,6 +12,7 @@ import numpy as np
 import polars as pl
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import PolyCollection
 from matplotlib.font_manager import FontProperties
@@ -19,7 +21,7 @@ from matplotlib.lines import Line2D
 from matplotlib.text import Text
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import MaxNLocator
-from matplotlib.transforms import Bbox
+from matplotlib.transforms import Bbox, ScaledTranslation, blended_transform_factory, offset_copy
 from numpy.typing import ArrayLike
 
 from cytarium.stats.design import find_levels
@@ -32,7 +34,8 @@ MAX_ROWS = 70
 """The most rows of a table that are all named."""
 _LEGEND_ROWS = 28
 _LONGEST = 48
-_ROW, _COLUMN, _GUTTER = 0.2, 0.24, 0.5
+_ROW, _COLUMN, _GUTTER, _PAD = 0.2, 0.24, 0.5, 0.06
+_SHADES = 32
 LINE = 0.135
 """The inches of a line of small text."""
 
@@ -48,21 +51,32 @@ class Figure(matplotlib.figure.Figure):
 
 def new_figure(width: float, height: float) -> Figure:
     """Return an empty figure, sized in inches. Pass it through `finish` once it is drawn."""
-    layout = ConstrainedLayoutEngine(w_pad=0.06, h_pad=0.06, compress=True)
+    layout = ConstrainedLayoutEngine(w_pad=_PAD, h_pad=_PAD, compress=True)
     return Figure((width, height), dpi=150, facecolor="white", layout=layout)
 
 
 def finish(figure: Figure) -> Figure:
     """Keep matplotlib from reading any text as mathematics or TeX."""
-    for text in figure.findobj(Text):
-        text.set(parse_math=False, usetex=False)
+    waiting: list[Artist] = [figure]
+    while waiting:
+        if isinstance(artist := waiting.pop(), Text):
+            artist.set_parse_math(False)
+            artist.set_usetex(False)
+        elif not isinstance(artist, Axis):
+            waiting += artist.get_children()
+        elif artist.get_visible():
+            # Asking an axis for its children would make ticks that are never drawn.
+            waiting += [artist.label, artist.offsetText, *artist.majorTicks]
     return figure
 
 
 def panels(
-    titles: Sequence[str], width: float, height: float, margin: float = 0
+    titles: Sequence[str], width: float, height: float, margin: float = 0, *, maps: bool = False
 ) -> tuple[Figure, list[Axes]]:
-    """Return a figure with a panel of the given size for each title, and room to their right."""
+    """Return a figure with a panel of the given size for each title, and room to their right.
+
+    `maps` are square and have no ticks, so they get fixed places, which is far quicker.
+    """
     _require_panels(count := len(titles))
     wrapped = [wrap(title, round(12 * width)) for title in titles]
     rows = 1 if count <= 4 else max(1, round(math.sqrt(count * width / height / 1.4)))
@@ -72,9 +86,22 @@ def panels(
     headroom = 0.16 * max(map(len, wrapped)) * any(titles)
     figure = new_figure(columns * width + margin, rows * (height + headroom))
     slots = figure.add_gridspec(rows, columns)
+    if maps:
+        figure.set_layout_engine("none")
+        (wide, tall), side = figure.get_size_inches(), height - 2 * _PAD
+        slots.update(
+            left=_PAD / wide,
+            right=1 - (margin + width - side - _PAD) / wide,
+            bottom=_PAD / tall,
+            top=1 - (headroom + _PAD) / tall,
+            wspace=(width - side) / side,
+            hspace=(headroom + 2 * _PAD) / side,
+        )
     for index, lines in enumerate(wrapped):
+        axes = figure.add_subplot(slots[index])
+        if not maps:
+            tidy(axes)
         # A given height spares matplotlib the search for one, at every drawing.
-        axes = tidy(figure.add_subplot(slots[index]))
         axes.set_title("\n".join(lines), fontsize=FONT + 1, pad=4, y=1)
     return figure, figure.axes
 
@@ -100,6 +127,18 @@ def fixed_panels(
         box = left / size[0], bottom / size[1], width / size[0], height / size[1]
         tidy(figure.add_axes(box))
     return figure, figure.axes
+
+
+def name_axes(axes: Axes, x: str, y: str = "", size: float = FONT + 1) -> None:
+    """Name the axes of a fixed panel. A given place spares matplotlib measuring every tick."""
+    figure = axes.get_figure(root=True)
+    assert figure is not None
+    axes.set_xlabel(x, size=size)
+    below = offset_copy(axes.transAxes, figure, y=-(FONT + 6), units="points")
+    axes.xaxis.set_label_coords(0.5, 0, below)
+    axes.set_ylabel(y, size=size, labelpad=1)
+    if not y:
+        axes.yaxis.set_label_coords(0, 0.5)
 
 
 def _require_panels(count: int) -> None:
@@ -231,6 +270,28 @@ def color_bar(colors: ScalarMappable, panels: list[Axes], length: float, label: 
     bar.outline.set_visible(False)
     bar.set_label(label, fontsize=FONT)
     bar.ax.tick_params(labelsize=FONT - 1, length=2, width=0.5, pad=1.5)
+
+
+def side_scale(colors: ScalarMappable, axes: Axes, label: str = "") -> None:
+    """Draw a colour scale beside one panel. With no axes of its own, it costs little."""
+    figure = axes.get_figure(root=True)
+    assert figure is not None
+    # Across in inches from the panel's edge, and upwards as a share of its height.
+    across = figure.dpi_scale_trans + ScaledTranslation(1, 0, axes.transAxes)
+    place = blended_transform_factory(across, axes.transAxes)
+    edges = np.linspace(0.25, 0.75, _SHADES + 1)
+    boxes = [[(0.05, a), (0.12, a), (0.12, b), (0.05, b)] for a, b in pairwise(edges)]
+    shades = colors.cmap(np.linspace(0, 1, _SHADES))
+    bar = PolyCollection(boxes, color=shades, linewidths=0.3, transform=place, clip_on=False)
+    axes.add_collection(bar, autolim=False)
+    low, high = colors.get_clim()
+    style: Any = {"transform": place, "va": "center"}
+    for tick in MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(low, high):
+        if low <= tick <= high:
+            text = f"{tick:g}" if abs(tick) < 10_000 else f"{tick / 1000:g}k"
+            axes.text(0.15, 0.25 + colors.norm(tick) / 2, text, size=FONT - 1, **style)
+    if label:
+        axes.text(0.5, 0.5, label, size=FONT, rotation=90, **style)
 
 
 def rows_height(count: int) -> float:

@@ -183,6 +183,5 @@ def _show_cells(
         shades = np.log1p(4 * density) / np.log1p(4 * max(density.max(), 1))
         axes.imshow(shades, DENSITY, vmin=0, vmax=1, origin="lower", extent=extent, aspect="auto")
     axes.set(xlim=extent[:2], ylim=extent[2:])
-    axes.set_xlabel(figures.name_of(names[0]), labelpad=1)
-    axes.set_ylabel(figures.name_of(names[1]), labelpad=1)
+    figures.name_axes(axes, figures.name_of(names[0]), figures.name_of(names[1]))
     axes.locator_params(nbins=4)

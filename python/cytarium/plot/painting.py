@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from cytarium._base.groups import Doubles, Groups
 from cytarium.plot.colors import DENSITY, INK, VALUES
-from cytarium.plot.figures import FONT, color_bar, text_width, wrap
+from cytarium.plot.figures import FONT, side_scale, text_width, wrap
 from cytarium.plot.raster import Canvas, Raster
 
 LARGE, SMALL = 680, 280
@@ -34,7 +34,7 @@ def frame(axes: Axes, canvas: Canvas, counts: NDArray[Any] | None = None) -> Non
         axes.set_box_aspect(1)
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_visible(False)
-        axes.spines[:].set(visible=True, color="#dddddd")
+        axes.spines[:].set(visible=True, color="#dddddd", linewidth=0.6)
     else:
         axes.set(xlabel=canvas.x, ylabel=canvas.y)
     if counts is not None and (missing := canvas.total - int(counts.sum())):
@@ -85,7 +85,7 @@ def show_markers(panels: list[Axes], canvas: Canvas, size: int, contours: bool) 
     for marker, (axes, values) in enumerate(zip(panels, means, strict=True)):
         scale = ScalarMappable(Normalize(*_limits(values, counts[counts > 0])), VALUES)
         _show_dots(axes, canvas, counts, scale.to_rgba(values)[:, :3])
-        color_bar(scale, [axes], size / 300)
+        side_scale(scale, axes)
         if density is not None:
             show_contours(axes, canvas, density, contour_levels(density)[:1])
         frame(axes, canvas, None if marker else raster.counts)

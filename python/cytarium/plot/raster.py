@@ -48,7 +48,8 @@ class Raster:
         kernel = np.exp(-0.5 * ((places[:, None] - places) / width) ** 2)
         kernel[kernel < 1e-6] = 0
         kernel /= kernel.sum(axis=1).max()
-        blurred: Doubles = kernel @ self.counts.astype(np.float64) @ kernel
+        single = kernel.astype(np.float32)
+        blurred: Doubles = (single @ self.counts.astype(np.float32) @ single).astype(np.float64)
         return blurred
 
 

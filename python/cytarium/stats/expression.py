@@ -38,7 +38,7 @@ def medians(
     if not (keys := distinct(by)):
         raise ValueError("`by` must name at least one column.")
     groups = Groups(data, keys)
-    found = _search(data, names, groups)
+    found = _search(data, names, groups.varying())
     table = joined(*groups.keys, pl.Series("count", groups.sizes), *map(pl.Series, names, found))
     if not parents:
         return table

@@ -27,6 +27,11 @@ def fits_in_memory(rows: int, columns: int) -> bool:
     return rows * columns <= _HELD_VALUES
 
 
+def columns_in_memory(rows: int) -> int:
+    """Return how many whole columns of so many rows a job may hold."""
+    return _HELD_VALUES // rows
+
+
 def linked_files(cohort: Cohort) -> list[list[int]]:
     """Return the places of each set of files that share no sample with any others."""
     groups: dict[int, list[int]] = {}

@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 
 import polars as pl
+from polars.selectors import by_name
 
 from cytarium._base.cells import Frame
 from cytarium.mondrian.joining import cluster_types
+from cytarium.mondrian.model import Mondrian
 from cytarium.quality import sample_table
 from cytarium.stats import abundance, medians
 from cytarium.study import cleaning
 from cytarium.study.comparing import described, test_medians, test_shares
 from cytarium.study.doubts import type_medians
+from cytarium.study.jobs import columns_in_memory
 from cytarium.study.model import Study
 from cytarium.study.parts import Part, gather
 from cytarium.study.settings import Comparison
@@ -38,11 +41,11 @@ def tabulate(
         removed = gather(parts, "artifacts")
         tables |= cleaning.tabulate(study.cleanup, removed, counts, samples, comparison)
     total = int(counts["count"].sum())
-    profiles = _with_percent(medians(cells, markers, by="cluster"), total)
-    tables["clusters"] = _clusters(study, counts, cells, profiles)
+    profiles = _profiles(cells, markers, gates, total)
+    tables["clusters"] = _clusters(study, counts, cells, profiles["cluster"])
     shares = {"cluster": abundance(counts, "cluster", counts="count")}
     if gates:
-        tables["cell_types"] = _with_percent(type_medians(cells, markers, [], gates), total)
+        tables["cell_types"] = profiles["cell_type"]
         shares["cell_type"] = gather(parts, "proportions")
     for population, table in shares.items():
         found = {
@@ -60,8 +63,28 @@ def tabulate(
     return tables
 
 
-def _with_percent(profiles: pl.DataFrame, total: float) -> pl.DataFrame:
-    return profiles.insert_column(2, (100 * profiles["count"] / total).alias("percent"))
+def _profiles(cells: Frame, markers: Sequence[str], gates: Mondrian | None, total: int) -> Tables:
+    """Return each cluster's and each type's `count`, `percent` and medians, over all cells."""
+    labels = {"cluster": pl.col("cluster")}
+    if gates:
+        labels["cell_type"] = pl.col("cell_type").cast(pl.Enum(sorted(gates.cell_types)))
+    # A few whole columns at a time are read once, where a stream is read up to eight times.
+    step = columns_in_memory(total) if isinstance(cells, pl.LazyFrame) else len(markers)
+    held = cells.lazy().select(**labels).collect(engine="streaming") if step else None
+    found: dict[str, list[pl.DataFrame]] = {name: [] for name in labels}
+    for start in range(0, len(markers), step or len(markers)):
+        some, own = markers[start : start + (step or len(markers))], cells
+        if held is not None:
+            own = held.hstack(cells.lazy().select(by_name(some)).collect())
+        found["cluster"].append(medians(own, some, by="cluster"))
+        if gates:
+            types = type_medians(own, some, [], gates)
+            found["cell_type"].append(types.cast({"cell_type": pl.String}))
+    tables = {}
+    for name, (first, *others) in found.items():
+        table = first.hstack([column for other in others for column in other[:, 2:]])
+        tables[name] = table.insert_column(2, (100 * table["count"] / total).alias("percent"))
+    return tables
 
 
 def _with_names(table: pl.DataFrame, clusters: pl.DataFrame) -> pl.DataFrame:

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import lru_cache
 from typing import Any, Literal, Self, TypeAlias
 
 import polars as pl
@@ -307,9 +308,14 @@ def _entry(sheet: Spreadsheet, row: int, found: dict[str, str | None]) -> Entry:
     return Entry(text["channel"], text["marker"], use, transform, "as the panel says")
 
 
+@lru_cache(4096)
+def _uncompensated(channel: str) -> str:
+    return COMPENSATED.sub("", channel)
+
+
 def _locate(entry: Entry, columns: Sequence[Column]) -> list[Column]:
     """Match by channel, and failing that by marker."""
-    channels = [COMPENSATED.sub("", column.channel) for column in columns]
+    channels = [_uncompensated(column.channel) for column in columns]
     guides = [
         (entry.channel, [column.channel for column in columns]),
         (entry.channel, channels),
