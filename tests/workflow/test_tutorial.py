@@ -38,7 +38,9 @@ def test_the_tutorial_finds_that_stimulation_raises_ps6_in_b_cells(data_dir, tmp
     assert tables["cut_tests"].filter(marker="CD4")["follows_group"].item()
     doubts = tables["findings"].filter(population="CD4 T cells")["weakened_by"]
     assert len(doubts)
-    assert doubts.str.contains("the cut on .*CD4.* follows condition").all()
+    assert not doubts.str.contains("follows condition").fill_null(False).all()
+    lost = tables["findings"].filter(pl.col("lost_with").str.contains("the cohort's cuts"))
+    assert lost["weakened_by"].fill_null("").str.contains("follows condition").all()
     assert "pooled_changes" in tables
     assert names["later"].select(pl.col("sample").n_unique()).item() == 2
 

@@ -7,28 +7,12 @@ import sys
 from collections.abc import Iterable, Sequence
 
 # How the library's messages name an argument, and how the command line does.
-_SPELLINGS = {
-    r"`compensate=False`": "--compensate never",
-    r"`compensate=True`": "--compensate always",
-    r'`compensate="([^"]+)"`': r"--compensate \1",
-    r"`clean=False`": "--no-clean",
-    r"`interaction_levels`": "--interaction-levels",
-    r"`trend='steps'`": "--trend-steps",
-    r"`(unit|block)='([^']+)'`": r"--\1 \2",
-    r"`cuts`": "--cut",
-    r"`controls`": "--control",
-    r"`anchors`": "--anchor",
-    r"`(samples|panel|markers|cofactor|compensate|common|keep|grid|clusters|layout|seed|group"
-    r"|levels|pair|block|color|device|overwrite|out|dataset|unit|covariates|trend|interaction"
-    r"|method|gate|table|control|cut|labels|pooled|batch|anchor)(?:=True)?`": r"--\1",
-}
+from cytarium._base.options import as_options
 
 
 def readable(text: str) -> str:
     """Name arguments as options, and disarm any control character that a file brought."""
-    for pattern, option in _SPELLINGS.items():
-        text = re.sub(pattern, option, text)
-    return re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\N{REPLACEMENT CHARACTER}", text)
+    return re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\N{REPLACEMENT CHARACTER}", as_options(text))
 
 
 def say(line: str = "") -> None:

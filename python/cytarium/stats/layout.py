@@ -121,7 +121,8 @@ class Layout:
                 others.setdefault(value, []).append(sample)
         for value, names in others.items():
             which = f"no {name!r}" if value is None else f"{name!r} {value!r}"
-            self.notes.append(f"Samples with {which} are left out: {listing(names, len(names))}.")
+            named = listing(sorted(names, key=str), len(names))
+            self.notes.append(f"Samples with {which} are left out: {named}.")
         return levels
 
     def _members(self, column: str, levels: Sequence[Any]) -> Mask:

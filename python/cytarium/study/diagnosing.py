@@ -55,6 +55,10 @@ class Batches:
         found = distinct(self.corrected, explaining.filter("beats_group")["column"], named)
         return [name for name in found if name != self.diagnosis.group]
 
+    @property
+    def _individuals(self) -> list[str]:
+        return [n for n in individual_columns(self.suspects, Design("")) if n != self.corrected]
+
     def tabulate(self, clusters: pl.DataFrame) -> dict[str, pl.DataFrame]:
         """Return the map and the columns, and `batch_clusters` from the clusters' abundance."""
         found, drawn = self.diagnosis, {"drawn_cells": pl.lit(len(self.cells))}
@@ -64,8 +68,7 @@ class Batches:
             "sheet_columns": found.columns.with_columns(**drawn),
         }
         # A patient may well have a cluster alone, and that is no batch effect.
-        people = individual_columns(self.suspects, Design(""))
-        shares = []
+        people, shares = self._individuals, []
         for name in self.suspects:
             if name in people or is_continuous(found.samples.get_column(name)):
                 continue
@@ -84,7 +87,14 @@ class Batches:
         """Yield what the design does not allow for."""
         allowed = distinct(self.corrected, self.design.columns if self.design else None)
         left = ~pl.col("column").is_in(allowed) | pl.col("column").eq_missing(self.diagnosis.group)
-        yield from replace(self.diagnosis, columns=self.diagnosis.columns.filter(left)).findings
+        columns = self.diagnosis.columns.filter(left)
+        people = pl.col("column").is_in(self._individuals)
+        yield from replace(self.diagnosis, columns=columns.filter(~people)).findings
+        for name, share in columns.filter(people, "beats_group")["column", "explained"].rows():
+            yield (
+                f"{name!r} explains {share:.0%} of the differences between samples. Individuals "
+                "differ, so do not correct for it; in a comparison, give it as `pair` or `unit`"
+            )
         owned = pl.DataFrame() if clusters is None else clusters.filter("belongs")
         for own in owned.partition_by("column") if len(owned) else ():
             yield (

@@ -16,13 +16,15 @@ from cytarium.study.correcting import is_continuous
 from cytarium.study.diagnosing import Batches
 from cytarium.study.doubts import POOLED
 from cytarium.study.model import Study
-from cytarium.study.review import levels_by_type
+from cytarium.study.review import levels_by_type, unsettled_by_type
 
 Row = dict[str, Any]
 Tests = dict[tuple[Any, ...], Row]
 
 # A result rests on few cells if a typical sample has fewer than this many.
 _FEW = 20
+# A result depends on the samples' own cuts if the cohort's leave less than this share of it.
+_KEPT = 0.75
 _KEYS = ("population", "marker", "compared", "interaction")
 _RESULT = {
     **dict.fromkeys(["kind", "population", "parent", "marker"], pl.String),
@@ -55,6 +57,12 @@ def _holds(finding: Row, others: Tests) -> bool:
     if other is None or other["p_value"] is None or other["effect"] is None:
         return False
     return bool(other["p_value"] <= ALPHA and other["effect"] * finding["effect"] > 0)
+
+
+def _shrinks(finding: Row, others: Tests) -> bool:
+    """Whether much of the effect goes in another analysis, in which it holds."""
+    other = others[tuple(finding[key] for key in _KEYS)]
+    return bool(abs(other["effect"]) < _KEPT * abs(finding["effect"]))
 
 
 @dataclass(frozen=True)
@@ -95,7 +103,11 @@ class Evidence:
                 for check, (others, of_markers) in checks.items()
                 if (of_markers or row["marker"] is None) and not _holds(row, others)
             ]
-            weak = [*self._of_cuts(row), *self._of_size(row, sizes), *self._of_cleanup(row)]
+            weak = [
+                *self._of_cuts(row, POOLED in lost),
+                *self._of_size(row, sizes),
+                *self._of_cleanup(row),
+            ]
             weak += self._of_owners(row)
             weak += [text for text, others in adjusted.items() if not _holds(row, others)]
             yield row | {
@@ -193,15 +205,22 @@ class Evidence:
     def _levels(self) -> dict[str, dict[str, float]]:
         return levels_by_type(self.study.gates) if self.study.gates else {}
 
-    def _of_cuts(self, row: Row) -> Iterator[str]:
+    @cached_property
+    def _unsettled(self) -> dict[str, list[str]]:
+        return unsettled_by_type(self.study.gates) if self.study.gates else {}
+
+    def _of_cuts(self, row: Row, lost: bool) -> Iterator[str]:
         if row["kind"] != "cell_type":
             return
         unclear = self.tables["unclear_cuts"].filter(cell_type=row["population"])
         for (reason,), own in unclear.group_by("reason", maintain_order=True):
             yield f"unsure cut on {', '.join(own['marker'])} ({reason})"
-        if (tests := self.tables.get("cut_tests")) is not None:
-            moving = distinct(tests.filter("follows_group")["marker"])
-            if used := [marker for marker in moving if marker in self._levels[row["population"]]]:
+        levels = self._levels[row["population"]]
+        if used := [m for m in self._unsettled.get(row["population"], ()) if m in levels]:
+            yield f"the fit did not settle on a cut on {', '.join(used)}"
+        if POOLED in self._rechecked and (lost or _shrinks(row, self._rechecked[POOLED][0])):
+            moving = distinct(self.tables["cut_tests"].filter("follows_group")["marker"])
+            if used := [marker for marker in moving if marker in levels]:
                 yield f"the cut on {', '.join(used)} follows {self.design.group}"
 
     def _of_owners(self, row: Row) -> Iterator[str]:

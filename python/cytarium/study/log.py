@@ -129,7 +129,8 @@ def warnings_in(tables: Mapping[str, pl.DataFrame]) -> Iterator[str]:
             "their labels are doubtful. See sample_quality.csv"
         )
     if reasons := marked("cleanup_tests", "differs", "artifact"):
-        yield f"The groups differ in their clean-up: {all_of(reasons)}. See cleanup_tests.csv"
+        which = all_of([reason for reason in reasons if reason != "kept"]) or "the share kept"
+        yield f"The groups differ in their clean-up: {which}. See cleanup_tests.csv"
     if markers := marked("cut_tests", "follows_group", "marker"):
         count = len(tables["pooled_changes"])
         changes = plural(count, "result") if count else "no result"

@@ -4,8 +4,10 @@ import math
 
 import polars as pl
 
+from cytarium._base.groups import distinct
 from cytarium.mondrian.model import Mondrian
 from cytarium.mondrian.table import read_marker_table
+from cytarium.mondrian.tree import Tree
 from cytarium.stats import Design, compare_cuts
 from cytarium.study.comparing import SIGNIFICANT, for_checks
 
@@ -37,6 +39,18 @@ def levels_by_type(gates: Mondrian) -> dict[str, dict[str, float]]:
     levels = (zip(table.markers, row, strict=True) for row in table.inherited().tolist())
     rows = ({marker: x for marker, x in row if not math.isnan(x)} for row in levels)
     return dict(zip(table.types, rows, strict=True))
+
+
+def unsettled_by_type(gates: Mondrian) -> dict[str, list[str]]:
+    """Return the markers of the unconverged cuts on the way to each type, or to its subsets."""
+    found: dict[str, list[str]] = {}
+    for (_, cut), converged in zip(gates.tree().cuts(), gates.cuts["converged"], strict=True):
+        for _, leaf in () if converged else Tree(cut).leaves():
+            name = leaf.cell_type
+            while name:
+                found[name] = distinct(found.get(name), cut.marker)
+                name = gates.parents.get(name)
+    return found
 
 
 def _advice(gates: Mondrian, cells: pl.DataFrame) -> pl.DataFrame:

@@ -11,7 +11,6 @@ from cytarium._base.groups import distinct
 from cytarium.stats.design import number_of
 from cytarium.study.report.contents import Contents
 from cytarium.study.report.words import series
-from cytarium.study.review import levels_by_type
 
 Row = dict[str, Any]
 
@@ -24,8 +23,6 @@ class Finding:
     """Those of `findings`, one for each level at which it is found, the largest first."""
     tests: list[Row]
     """The tests of every level, in the design's order."""
-    unsettled: list[str]
-    """The type's markers that have a cut on which the fit's chains disagree."""
 
     @property
     def largest(self) -> Row:
@@ -76,8 +73,6 @@ class Finding:
         ]
         own = (test["outlier"] for test in self.tests if str(test["compared"]) in self.levels)
         odd = [f"tested without the outlying sample {name}" for name in distinct(filter(None, own))]
-        if self.unsettled:
-            phrases.insert(0, f"the fit did not settle on a cut on {series(self.unsettled)}")
         return [*phrases, *odd]
 
     @property
@@ -102,15 +97,7 @@ def findings_of(contents: Contents, *, headline: bool) -> list[Finding]:
     same = chosen.group_by(
         "population", "marker", "interaction", pl.col("effect") > 0, maintain_order=True
     )
-    unsettled = {}
-    if gates := contents.study.gates:
-        markers = distinct(contents.tables["cuts"].filter(converged=False)["marker"])
-        levels = levels_by_type(gates).items()
-        unsettled = {name: [marker for marker in markers if marker in own] for name, own in levels}
-    return [
-        Finding(rows.rows(named=True), tests[key[:3]], unsettled.get(key[0], []))
-        for key, rows in same
-    ]
+    return [Finding(rows.rows(named=True), tests[key[:3]]) for key, rows in same]
 
 
 def _ascends(values: list[float | None]) -> bool:

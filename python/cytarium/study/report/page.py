@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import jinja2
 
 from cytarium import __version__
+from cytarium._base.options import as_options
 from cytarium.stats.design import ALPHA
 from cytarium.study.command import Command
 from cytarium.study.doubts import POOLED
@@ -74,7 +75,7 @@ def render(
         command=line,
         batch_cautions=cautions,
         choices=log.choices,
-        notes=[note for note in log.notes if note.rstrip(".") not in said],
+        notes=[as_options(note) for note in log.notes if note.rstrip(".") not in said],
         artifacts=ARTIFACTS,
         pooled=POOLED,
         alpha=ALPHA,

@@ -1,6 +1,7 @@
 """Which pictures a report has, and what each is drawn from."""
 
 from collections.abc import Iterator, Sized
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -9,7 +10,9 @@ from cytarium import quality
 from cytarium._base.groups import distinct
 from cytarium._base.names import unused
 from cytarium._base.sampling import choose
+from cytarium.batches import Diagnosis
 from cytarium.study.comparing import SIGNIFICANT
+from cytarium.study.diagnosing import Batches
 from cytarium.study.report.contents import Contents
 from cytarium.study.report.drawing import Picture
 from cytarium.study.report.findings import findings_of
@@ -139,7 +142,7 @@ def _of_batches(contents: Contents) -> Iterator[Picture]:
             continue
         if len(batches.diagnosis.samples) > 2:
             known = [name for name in columns if name in batches.diagnosis.samples] or None
-            yield _picture(f"sample_map{suffix}", "sample_map", batches.diagnosis, known)
+            yield _picture(f"sample_map{suffix}", "sample_map", _in_order(batches), known)
         if by and by[0] in batches.cells:
             cells = _columns(batches.cells, by[0], *markers)
             options = {"by": by[0], "remark": _some(markers, every, "markers", "the first")}
@@ -147,6 +150,16 @@ def _of_batches(contents: Contents) -> Iterator[Picture]:
     if shares is not None and by and len(own := shares.filter(column=by[0])):
         own = own.select(_named_clusters(contents), "batch", "share", "belongs")
         yield _picture("batch_shares", "batch_shares", own)
+
+
+def _in_order(batches: Batches) -> Diagnosis:
+    """Put the groups in the design's order, which gives them their colours in other pictures."""
+    found, design = batches.diagnosis, batches.design
+    if not design or design.trend or design.group not in found.samples:
+        return found
+    groups = found.samples.get_column(design.group).cast(pl.String)
+    order = pl.Enum(distinct(map(str, design.levels or ()), groups.drop_nulls()))
+    return replace(found, samples=found.samples.with_columns(groups.cast(order)))
 
 
 def _by_group(
