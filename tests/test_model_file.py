@@ -92,3 +92,13 @@ def test_models_saved_in_each_format_version_give_the_results_that_they_gave(ver
     assert_frame_equal(got, want, abs_tol=1e-3)
     assert study.keep == ("CD3 < 100000",)
     assert len(study.gates.sample_cuts) == 4 * len(study.gates.cuts)
+
+
+def test_a_saved_study_cleans_and_corrects_events_as_it_did():
+    folder = Path(__file__).parent / "models" / "2"
+    study, want = cy.load(folder / "study.npz"), pl.read_parquet(folder / "events.parquet")
+    events = want.drop("artifact", "corrected_CD3")
+    corrected = study.correction.apply(cy.arcsinh(events, study.correction.markers, cofactor=5))
+    got = events.with_columns(study.cleanup.expr(), corrected_CD3=corrected["CD3"])
+    assert_frame_equal(got, want, abs_tol=1e-3)
+    assert want["artifact"].n_unique() > 2
