@@ -151,11 +151,13 @@ def test_a_refit_keeps_pins_and_the_cuts_of_controls():
     gates = cy.Mondrian.fit(cells, cy.datasets.marker_table(16), by="sample", **guides)
     som = cy.Som.fit(cells, gates.markers, grid=(5, 5))
     refitted = cy.Exploration.open(cells, som, gates).pin_cut("CD4", 1.75).gates
-    controlled = gates.cuts.filter(marker="CD8")["position"][0]
-    for marker, position in {"CD3": 2.5, "CD4": 1.75, "CD8": controlled}.items():
-        assert refitted.sample_cuts.filter(marker=marker)["position"].unique().to_list() == [
-            position
-        ]
+    for marker, position in {"CD3": 2.5, "CD4": 1.75}.items():
+        assert set(refitted.sample_cuts.filter(marker=marker)["position"]) == {position}
+    before, after = (
+        model.sample_cuts.filter(marker="CD8").unique("sample", keep="first").sort("sample")
+        for model in (gates, refitted)
+    )
+    assert after["position"].to_list() == before["position"].to_list() != []
 
 
 def test_numbers_by_group_are_those_of_the_cells(results):

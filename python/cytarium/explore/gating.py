@@ -38,10 +38,15 @@ def pins_of(gates: Mondrian) -> Pins:
             known = pins.get(marker, {}).get(None, (-np.inf, np.inf))
             if (low, high) != known:
                 pins.setdefault(marker, {})[sample] = low, high
-    drifts = dict(zip(gates.markers, gates._gates.drifting, strict=True))
-    for _, cut, movable in forks(gates) if gates._settings.method == "refined" else ():
-        if movable and not drifts[cut.marker]:
-            pins.setdefault(cut.marker, {None: (cut.position, cut.position)})
+    if gates._settings.method != "refined":
+        return pins
+    # Only a marker with neither a pin nor controls follows all of a sample's drift.
+    drifts = zip(gates.markers, gates._gates.drifting, strict=True)
+    controlled = {marker for marker, drift in drifts if drift < 1 and marker not in pins}
+    for sample in [None, *gates.samples] if controlled else ():
+        for _, cut, movable in forks(gates, sample):
+            if movable and cut.marker in controlled:
+                pins.setdefault(cut.marker, {}).setdefault(sample, (cut.position, cut.position))
     return pins
 
 
