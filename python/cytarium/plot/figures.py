@@ -277,19 +277,21 @@ def side_scale(colors: ScalarMappable, axes: Axes, label: str = "") -> None:
     figure = axes.get_figure(root=True)
     assert figure is not None
     # Across in inches from the panel's edge, and upwards as a share of its height.
-    across = figure.dpi_scale_trans + ScaledTranslation(1, 0, axes.transAxes)
-    place = blended_transform_factory(across, axes.transAxes)
+    panel: Any = axes.transAxes
+    across = figure.dpi_scale_trans + ScaledTranslation(1, 0, panel)
+    place = blended_transform_factory(across, panel)
     edges = np.linspace(0.25, 0.75, _SHADES + 1)
     boxes = [[(0.05, a), (0.12, a), (0.12, b), (0.05, b)] for a, b in pairwise(edges)]
     shades = colors.cmap(np.linspace(0, 1, _SHADES))
     bar = PolyCollection(boxes, color=shades, linewidths=0.3, transform=place, clip_on=False)
     axes.add_collection(bar, autolim=False)
     low, high = colors.get_clim()
+    share: Any = colors.norm
     style: Any = {"transform": place, "va": "center"}
     for tick in MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(low, high):
         if low <= tick <= high:
             text = f"{tick:g}" if abs(tick) < 10_000 else f"{tick / 1000:g}k"
-            axes.text(0.15, 0.25 + colors.norm(tick) / 2, text, size=FONT - 1, **style)
+            axes.text(0.15, 0.25 + share(tick) / 2, text, size=FONT - 1, **style)
     if label:
         axes.text(0.5, 0.5, label, size=FONT, rotation=90, **style)
 
