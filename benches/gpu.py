@@ -12,7 +12,7 @@ from harness import show, timed
 import cytarium as cy
 from cytarium._engine.gpu.adapters import best_adapter
 from cytarium._engine.gpu.device import open_device
-from cytarium._engine.gpu.mapping import Mapper
+from cytarium._engine.gpu.mapping import Embedder
 from cytarium._engine.interface import Codebook, Mapped
 from cytarium.som.mapping import projection
 
@@ -37,7 +37,7 @@ def first_call():
 def shader_rate(som, cells):
     """Return the cells per second of search and projection, on one chunk left on the device."""
     device, book = open_device(), Codebook(som.codes, som.marker_weights, som.positions)
-    mapper = Mapper(device, book, projection(len(som.codes), 15, 40, 1.0, "smooth"), len(cells))
+    mapper = Embedder(device, book, projection(len(som.codes), 15, 40, 1.0, "smooth"), len(cells))
     count = min(mapper.capacity, len(cells))
     out = Mapped.empty(count, 2)
     list(mapper.run([[cells[marker][:count].to_numpy() for marker in som.markers]], out))

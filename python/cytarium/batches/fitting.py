@@ -85,7 +85,7 @@ class Axes(NamedTuple):
 
 def fit(draw: Draw, axes: Axes, settings: Settings, seed: int, *, onto_first: bool = False) -> Warp:
     """Align the batches on their average, or `onto_first` of them."""
-    model = _Model(draw, axes, settings, seed, onto_first)
+    model = _Estimate(draw, axes, settings, seed, onto_first)
     first, last = settings.blur
     with progress("Aligning batches", _ROUNDS) as advance:
         for turn in range(_ROUNDS):
@@ -96,7 +96,7 @@ def fit(draw: Draw, axes: Axes, settings: Settings, seed: int, *, onto_first: bo
     return model.warp(axes)
 
 
-class _Model:
+class _Estimate:
     """The parameters, and one round of their estimation.
 
     A population is summed up by its mean and spread in each marker. After its batch's curves, its

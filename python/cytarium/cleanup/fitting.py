@@ -8,13 +8,13 @@ import numpy as np
 
 from cytarium.cleanup import mass, scatter
 from cytarium.cleanup.channels import Channels
-from cytarium.cleanup.gates import Events, Gate, Limit, Setting, Step, gate_of, rounded
+from cytarium.cleanup.gates import Decision, Events, Gate, Limit, Setting, gate_of, rounded
 from cytarium.cleanup.samples import subset
 from cytarium.cleanup.stability import unstable
 from cytarium.cleanup.viability import dead
 
-Steps: TypeAlias = dict[str, Step]
-Finder: TypeAlias = Callable[[Events, Channels], Step]
+Steps: TypeAlias = dict[str, Decision]
+Finder: TypeAlias = Callable[[Events, Channels], Decision]
 
 DRAW = 100_000
 """The events of a sample that the time check reads."""
@@ -23,7 +23,7 @@ _FEWEST = 200
 
 _FLOW: dict[str, Finder] = {
     "time": unstable,
-    "bead": lambda *_: Step(None, "not mass cytometry"),
+    "bead": lambda *_: Decision(None, "not mass cytometry"),
     "debris": scatter.debris,
     "doublet": scatter.doublets,
     "dead": dead,
@@ -34,7 +34,7 @@ _MASS = _FLOW | {"bead": mass.beads, "debris": mass.debris, "doublet": mass.doub
 def chosen(settings: Sequence[Setting], sample: str) -> Steps:
     """Return the steps that the user has set. A sample's own setting wins, and then the last."""
     mine = [s for scope in (None, sample) for s in settings if s.sample == scope]
-    return {s.step: Step(s.gate, "set by you" if s.gate else "switched off") for s in mine}
+    return {s.step: Decision(s.gate, "set by you" if s.gate else "switched off") for s in mine}
 
 
 def fit_sample(events: Events, channels: Channels, given: Steps, gated: Sequence[str]) -> Steps:
@@ -45,7 +45,7 @@ def fit_sample(events: Events, channels: Channels, given: Steps, gated: Sequence
         if name in given:
             steps[name] = given[name]
         elif gated and count < _FEWEST:
-            steps[name] = Step(None, f"fewer than {_FEWEST} events", _outer_room(events, name))
+            steps[name] = Decision(None, f"fewer than {_FEWEST} events", _outer_room(events, name))
         else:
             steps[name] = find(events, channels)
         if name == "time":
@@ -87,5 +87,5 @@ def borrow(steps: Steps, usual: Mapping[str, Gate]) -> Steps:
             column in room and (cut <= room[column] if sign == "<" else cut >= room[column])
             for column, sign, cut, *_ in gate.regions[0]
         ):
-            steps[name] = Step(gate, f"the median gate of other samples: {steps[name].why}")
+            steps[name] = Decision(gate, f"the median gate of other samples: {steps[name].why}")
     return steps

@@ -76,7 +76,7 @@ class Gate:
         return reduce(operator.or_, inside)
 
 
-class Step(NamedTuple):
+class Decision(NamedTuple):
     """What one step does in one sample, and why. With no gate, it is skipped."""
 
     gate: Gate | None

@@ -6,7 +6,7 @@ import numpy as np
 
 from cytarium._base.checks import listing
 from cytarium.cleanup.channels import Channels
-from cytarium.cleanup.gates import Events, Limit, Step, gate_of, rounded
+from cytarium.cleanup.gates import Decision, Events, Limit, gate_of, rounded
 from cytarium.cleanup.peaks import Brightness, Density, Peak, spread
 from cytarium.cleanup.scatter import FEWEST_SHARE
 
@@ -21,10 +21,10 @@ _MORE, _MORE_SDS = math.log(1.6), 3.0
 _SHAPE_SDS = 4.5
 
 
-def beads(events: Events, channels: Channels) -> Step:
+def beads(events: Events, channels: Channels) -> Decision:
     """Remove a population that is bright in every bead channel that shows one."""
     if not channels.beads:
-        return Step(None, "no bead or cerium 140 channel")
+        return Decision(None, "no bead or cerium 140 channel")
     limits, room = [], {}
     for name in channels.beads:
         scale = Brightness(events[name], mass=True)
@@ -36,30 +36,30 @@ def beads(events: Events, channels: Channels) -> Step:
         elif peaks:
             room[name] = scale.position(peaks[-1].position + _LESS)
     if not limits:
-        return Step(None, f"no beads stand out in {listing(channels.beads, 2)}", room)
-    return Step(gate_of(tuple(limits)), "a population is bright in the beads' metals")
+        return Decision(None, f"no beads stand out in {listing(channels.beads, 2)}", room)
+    return Decision(gate_of(tuple(limits)), "a population is bright in the beads' metals")
 
 
-def debris(events: Events, channels: Channels) -> Step:
+def debris(events: Events, channels: Channels) -> Decision:
     """Remove events with far less DNA than a cell has."""
     if not channels.dna:
-        return Step(None, "no DNA channel")
+        return Decision(None, "no DNA channel")
     name = channels.dna[0]
     scale = Brightness(events[name], mass=True)
     if (cells := _nucleated(scale)) is None:
-        return Step(None, f"no population is bright in {name}")
+        return Decision(None, f"no population is bright in {name}")
     cut = cells.position - max(_LESS, _LESS_SDS * cells.sd)
     if not any(peak.position < cut for peak in Density(scale.values, blur=_BLUR).peaks()):
         cut = min(cut, cells.position - _FAR_LESS)
     if np.mean(scale.values < cut) < FEWEST_SHARE:
-        return Step(None, "hardly any event lacks DNA")
-    return Step(gate_of(Limit(name, "<", scale.position(cut))), "some events lack a cell's DNA")
+        return Decision(None, "hardly any event lacks DNA")
+    return Decision(gate_of(Limit(name, "<", scale.position(cut))), "some events lack a cell's DNA")
 
 
-def doublets(events: Events, channels: Channels) -> Step:
+def doublets(events: Events, channels: Channels) -> Decision:
     """Remove long events with two cells' DNA, and events whose length or shape is far out."""
     if not (shapes := [*channels.length, *channels.gaussian]):
-        return Step(None, "no event length or Gaussian parameters")
+        return Decision(None, "no event length or Gaussian parameters")
     regions: list[tuple[Limit, ...]] = []
     for name in shapes:
         scale = Brightness(events[name], mass=True)
@@ -73,9 +73,9 @@ def doublets(events: Events, channels: Channels) -> Step:
         regions += _twice_the_dna(events, channels.dna[0], channels.length[0])
     regions = [region for region in regions if gate_of(region).holds(events).mean() >= FEWEST_SHARE]
     if not regions:
-        return Step(None, "hardly any event has an unusual length or shape")
+        return Decision(None, "hardly any event has an unusual length or shape")
     gate = gate_of(*regions)
-    return Step(gate, f"some events are far out in {listing(gate.columns)}")
+    return Decision(gate, f"some events are far out in {listing(gate.columns)}")
 
 
 def _twice_the_dna(events: Events, dna: str, length: str) -> list[tuple[Limit, ...]]:

@@ -19,7 +19,16 @@ from cytarium._base.spreadsheets import TableLike
 from cytarium._base.verb import Batches, FrameT, Outputs, Verb
 from cytarium.cleanup import fitting
 from cytarium.cleanup.channels import Channels, find_channels
-from cytarium.cleanup.gates import REASONS, Events, Gate, Setting, Step, pack, parse_setting, unpack
+from cytarium.cleanup.gates import (
+    REASONS,
+    Decision,
+    Events,
+    Gate,
+    Setting,
+    pack,
+    parse_setting,
+    unpack,
+)
 from cytarium.cleanup.samples import Sketch, draws, sizes_of, split, subset, unseen, walk
 from cytarium.io import gatingml
 from cytarium.io.paths import Paths
@@ -278,7 +287,9 @@ class Cleanup(Model):
     @classmethod
     def _from_state(cls, state: State) -> Self:
         fitted = {
-            name: {s: Step(unpack(gate), why) for s, (gate, why) in zip(REASONS, own, strict=True)}
+            name: {
+                s: Decision(unpack(gate), why) for s, (gate, why) in zip(REASONS, own, strict=True)
+            }
             for name, own in state["samples"].items()
         }
         sketches = np.split(state["sketches"], np.cumsum(state["sketch_sizes"], dtype=int))[:-1]

@@ -4,7 +4,7 @@ import numpy as np
 
 from cytarium._base.groups import Doubles
 from cytarium.cleanup.channels import Channels
-from cytarium.cleanup.gates import Events, Gate, Limit, Step, gate_of, rounded
+from cytarium.cleanup.gates import Decision, Events, Gate, Limit, gate_of, rounded
 from cytarium.cleanup.peaks import Density, Peak, spread
 
 # Debris has at most this share of the forward scatter of some cells, and a CV above this multiple
@@ -26,16 +26,16 @@ FEWEST_SHARE = 0.002
 """A limit that fewer events pass has no evidence."""
 
 
-def debris(events: Events, channels: Channels) -> Step:
+def debris(events: Events, channels: Channels) -> Decision:
     """Cut between the smallest cells and a population that is both smaller and more varied."""
     if not channels.scatter:
-        return Step(None, "no forward scatter channel")
+        return Decision(None, "no forward scatter channel")
     forward = channels.scatter[0]
     size, *others = (events[name].astype(np.float64) for name in channels.scatter)
     # Events at the top of a scale pile up, but are no population.
     on_scale = np.all([x < x.max() for x in (size, *others) if x.min() < x.max()] or [size < 0], 0)
     if on_scale.sum() < _FEWEST_IN_BIN or np.quantile(size, 0.2) <= 0:
-        return Step(None, f"{forward} does not resolve the events")
+        return Decision(None, f"{forward} does not resolve the events")
     # Roots resolve lymphocytes and granulocytes alike.
     roots = [np.sqrt(np.maximum(x[on_scale], 0)) for x in (size, *others)]
     peaks = [
@@ -44,14 +44,14 @@ def debris(events: Events, channels: Channels) -> Step:
     ]
     cells = next((peak for peak in peaks if not _is_debris(peak, peaks)), None)
     if cells is None:
-        return Step(None, "no population stands out in scatter")
+        return Decision(None, "no population stands out in scatter")
     clear = min(cells.position - _CLEAR_SDS * cells.sd, _CLEAR_SIZE * cells.position)
     below = [peak for peak in peaks if peak.position < min(clear, cells.position)]
     if not below:
-        return Step(None, "no population lies under the smallest cells", {forward: clear})
+        return Decision(None, "no population lies under the smallest cells", {forward: clear})
     valley = Density(size[size < 2 * cells.position]).valley(below[-1].position, cells.position)
     gate = gate_of(Limit(forward, "<", rounded(min(valley.mean(), clear))))
-    return Step(gate, f"a population lies under the smallest cells, at {cells.position:.3g}")
+    return Decision(gate, f"a population lies under the smallest cells, at {cells.position:.3g}")
 
 
 def _is_debris(peak: Peak, peaks: list[Peak]) -> bool:
@@ -65,23 +65,23 @@ def _is_debris(peak: Peak, peaks: list[Peak]) -> bool:
     return sd / peak.position > _DEBRIS_CV * share
 
 
-def doublets(events: Events, channels: Channels) -> Step:
+def doublets(events: Events, channels: Channels) -> Decision:
     """Remove pulses that are long for their height.
 
     Large cells have long pulses too, but also high ones. So one limit serves the smaller cells,
     and a second rises from it steeply enough to clear the larger ones.
     """
     if not (pulse := channels.pulse):
-        return Step(None, "scatter has only one of area, height and width")
+        return Decision(None, "scatter has only one of area, height and width")
     by_width = not {"area", "height"} <= pulse.keys()
     y, x = pulse["width" if by_width else "area"], pulse.get("height") or pulse["area"]
     usable = (events[x] > 0) & (events[y] > 0)
     if usable.mean() < 0.8:
-        return Step(None, f"{x} does not resolve the events")
+        return Decision(None, f"{x} does not resolve the events")
     xs, ys = events[x][usable].astype(np.float64), events[y][usable].astype(np.float64)
     lengths, heights = np.log(ys if by_width else ys / xs), xs if "height" in pulse else xs / ys
     if not by_width and spread(lengths)[2] >= _ALIKE * spread(np.log(ys))[2]:
-        return Step(None, f"{y} does not follow {x}")
+        return Decision(None, f"{y} does not follow {x}")
     order = np.argsort(heights)
     edges = np.minimum((_HEIGHT_EDGES * len(order)).astype(int), len(order) - _FEWEST_IN_BIN)
     bins = np.split(order, edges)[1:]
@@ -115,8 +115,8 @@ def doublets(events: Events, channels: Channels) -> Step:
     shares = {gate: gate.holds(events).mean() for gate in map(corner, range(len(points)))}
     gate = max(shares, key=shares.__getitem__)
     if shares[gate] < FEWEST_SHARE:
-        return Step(None, "hardly any pulse is long for its height")
-    return Step(gate, "some pulses are long for their height")
+        return Decision(None, "hardly any pulse is long for its height")
+    return Decision(gate, "some pulses are long for their height")
 
 
 def _typical(lengths: Doubles) -> tuple[float, float]:

@@ -15,7 +15,7 @@ import numpy as np
 from cytarium._base.checks import listing
 from cytarium._base.groups import Doubles, Indices
 from cytarium.cleanup.channels import Channels
-from cytarium.cleanup.gates import Events, Limit, Mask, Step, gate_of
+from cytarium.cleanup.gates import Decision, Events, Limit, Mask, gate_of
 
 # The more channels shift together, the less each must. A rule has the fewest channels, their
 # least share of all, the tolerance, and the evidence E. With the cost E / (8 tolerance),
@@ -29,15 +29,15 @@ _FEWEST_TICKS = 20
 _RATE_FOLD, _LONGEST_SURGE = 3.0, 0.2
 
 
-def unstable(events: Events, channels: Channels) -> Step:
+def unstable(events: Events, channels: Channels) -> Decision:
     """Return the gate of the unstable stretches."""
     if not channels.clocks:
-        return Step(None, "no time channel")
+        return Decision(None, "no time channel")
     clock = clock_of(events, channels.clocks)
     order = in_order(events[clock])
     time = events[clock][order].astype(np.float64)
     if np.count_nonzero(np.diff(time)) < _FEWEST_TICKS:
-        return Step(None, f"{clock} hardly changes")
+        return Decision(None, f"{clock} hardly changes")
     size = max(_SMALLEST_BIN, len(time) // _MOST_BINS)
     bins = order[: len(time) // size * size].reshape(-1, size)
     shifts = _shifted(events, channels.watched, bins)
@@ -47,9 +47,9 @@ def unstable(events: Events, channels: Channels) -> Step:
     causes = {"the rate surges": surge, "the rate collapses": collapse}
     bad = shifts.any(axis=1) | surge | collapse
     if not bad.any():
-        return Step(None, "the acquisition is steady")
+        return Decision(None, "the acquisition is steady")
     if bad.mean() > 0.5:
-        return Step(None, "the signal changes throughout, so that no stretch is the usual one")
+        return Decision(None, "the signal changes throughout, so that no stretch is the usual one")
     # A fault starts and ends somewhere inside a bin.
     bad = np.convolve(bad, np.ones(3), "same") > 0
     regions, reasons = [], []
@@ -62,7 +62,7 @@ def unstable(events: Events, channels: Channels) -> Step:
         if moved := [channels.watched[i] for i in np.argsort(-counts, stable=True) if counts[i]]:
             found.append(f"{listing(moved, 2)} shift{'s' * (len(moved) == 1)}")
         reasons.append(f"from {first:.6g} to {last:.6g} {', '.join(found)}")
-    return Step(gate_of(*regions), "; ".join(reasons))
+    return Decision(gate_of(*regions), "; ".join(reasons))
 
 
 def clock_of(events: Events, clocks: Sequence[str]) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from cytarium._base.checks import listing
 from cytarium._base.groups import Doubles
 from cytarium.cleanup.channels import Channels
-from cytarium.cleanup.gates import Events, Limit, Step, gate_of
+from cytarium.cleanup.gates import Decision, Events, Limit, gate_of
 from cytarium.cleanup.peaks import Brightness, Density, spread
 
 _BLUR = 0.15
@@ -22,14 +22,14 @@ _LARGER, _GRANULAR, _AUTOFLUORESCENCE = 1.25, 2.0, math.log(20)
 _CLEAR_SDS, _FLANK_SDS = 3.0, 1.5
 
 
-def dead(events: Events, channels: Channels) -> Step:
+def dead(events: Events, channels: Channels) -> Decision:
     """Cut on the first dye that has a bright population of cells that are not merely larger."""
     # In flow, a DNA stain such as Hoechst may be there to mark dead cells, or all cells.
     stains = channels.dna if channels.scatter else ()
     dyes = [*channels.dyes] or [*stains]
     if not dyes:
         hint = f"; if {listing(channels.detectors, 2)} holds one, name it as the viability dye"
-        return Step(
+        return Decision(
             None, "no channel is named as a viability dye" + hint * bool(channels.detectors)
         )
     room = {}
@@ -57,7 +57,7 @@ def dead(events: Events, channels: Channels) -> Step:
                 further = middle > bright.position + _APART / 2
                 last = _cut(density, live.position, middle, sd) if further else cut
                 gate = gate_of(Limit(dye, ">", scale.position(last)))
-                return Step(gate, f"a population is bright in {dye}")
+                return Decision(gate, f"a population is bright in {dye}")
         if not peaks:
             continue
         clear = max(peaks[-1].position + _CLEAR_SDS * peaks[-1].sd, floor)
@@ -68,8 +68,8 @@ def dead(events: Events, channels: Channels) -> Step:
         if smear and _are_dead(events, channels, values, far, math.inf):
             cut = max(clear, peaks[-1].position + _APART)
             gate = gate_of(Limit(dye, ">", scale.position(cut)))
-            return Step(gate, f"some cells are far brighter in {dye} than any population")
-    return Step(None, f"no population of dead cells stands out in {listing(dyes, 3)}", room)
+            return Decision(gate, f"some cells are far brighter in {dye} than any population")
+    return Decision(None, f"no population of dead cells stands out in {listing(dyes, 3)}", room)
 
 
 def _cut(density: Density, dim: float, bright: float, sd: float) -> float:

@@ -10,14 +10,14 @@ from cytarium.mondrian.fit import Fit
 from cytarium.mondrian.gates import Gates, Samples
 from cytarium.mondrian.inputs import Training
 from cytarium.mondrian.priors import ROUND_CELLS, ROUND_SAMPLES, Priors
-from cytarium.mondrian.samples import Adapter, Pool
-from cytarium.mondrian.settings import Settings
-from cytarium.mondrian.summary import Summary
+from cytarium.mondrian.samples import Aligner, Pool
+from cytarium.mondrian.settings import Arguments
+from cytarium.mondrian.summary import TreeSummary
 
 
 def fit_refined(
-    training: Training, boxes: Boxes, settings: Settings, priors: Priors
-) -> tuple[Gates, Samples, Summary]:
+    training: Training, boxes: Boxes, settings: Arguments, priors: Priors
+) -> tuple[Gates, Samples, TreeSummary]:
     """Fit what is shared to a bounded number of the samples, and then each sample to that."""
     if not settings.sweeps:
         priors = replace(priors, valley=0, evidence=0)
@@ -33,7 +33,7 @@ def fit_refined(
     fitted = replace(fitted, offsets=cohort.offsets.repeat(len(fitted), axis=0))
     pool = Pool.of(fit.training.draws, ROUND_CELLS[0])
     labels = pool.probabilities(gates, fitted).argmax(axis=0)
-    summary = Summary.of(fit, pool.places(fitted), labels)
+    summary = TreeSummary.of(fit, pool.places(fitted), labels)
 
     cohort = replace(cohort, places=summary.tree.places[None])
     fitted = replace(fitted, places=cohort.places.repeat(len(fitted), axis=0))
@@ -42,5 +42,5 @@ def fit_refined(
     rows = np.zeros(len(everyone), int)
     rows[chosen] = 1 + np.arange(len(chosen))
     start = replace((cohort + fitted)[rows.tolist()], limits=training.limits[1:])
-    adapter = Adapter(gates, cohort, summary.centres[boxes.lowest], priors)
-    return gates, cohort + adapter.fitted(training.draws, start), summary
+    aligner = Aligner(gates, cohort, summary.centres[boxes.lowest], priors)
+    return gates, cohort + aligner.fitted(training.draws, start), summary

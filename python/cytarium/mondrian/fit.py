@@ -17,14 +17,14 @@ from cytarium.mondrian.inputs import Training
 from cytarium.mondrian.mixtures import Mixtures
 from cytarium.mondrian.priors import BINS, RANGE, Priors
 from cytarium.mondrian.samples import Pool, Tally, drift, frequencies, moved
-from cytarium.mondrian.settings import Settings
+from cytarium.mondrian.settings import Arguments
 from cytarium.mondrian.survey import Survey, spanning_grid
 
 
 class Fit:
     """The state of a fit. Each round surveys the aligned cells, and then takes some EM steps."""
 
-    def __init__(self, training: Training, boxes: Boxes, settings: Settings, priors: Priors):
+    def __init__(self, training: Training, boxes: Boxes, settings: Arguments, priors: Priors):
         self.training, self.boxes, self.settings, self.priors = training, boxes, settings, priors
         self.pool, limits = Pool.of(training.draws, fixed.ROUND_CELLS[0]), training.limits[0]
         self.grid = spanning_grid(self.pool.cells, limits, boxes, settings.phi, priors)

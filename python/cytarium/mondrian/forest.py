@@ -14,7 +14,7 @@ from cytarium._base.cells import Floats
 from cytarium.mondrian.boxes import Boxes
 from cytarium.mondrian.grid import Doubles, Indices, Mask, Signs
 from cytarium.mondrian.priors import LONE_LOW, PER_BLANK
-from cytarium.mondrian.settings import Settings
+from cytarium.mondrian.settings import Arguments
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Forest:
     """Where each cut lies on the grid."""
 
     @classmethod
-    def draw(cls, boxes: Boxes, sides: Signs, settings: Settings, seed: int) -> Self:
+    def draw(cls, boxes: Boxes, sides: Signs, settings: Arguments, seed: int) -> Self:
         """Draw the trees, but not their cuts. A blank row follows its entry in `sides`."""
         (both, one), signs = settings.gamma, boxes.signs
         drawn = _core.draw_trees(

@@ -36,9 +36,9 @@ from cytarium.mondrian.paper import fit_paper
 from cytarium.mondrian.predicting import Predictor
 from cytarium.mondrian.priors import BINS, FIT_CELLS, PRIORS
 from cytarium.mondrian.proportions import proportions
-from cytarium.mondrian.samples import Adapter, Pool
-from cytarium.mondrian.settings import Settings
-from cytarium.mondrian.summary import Summary
+from cytarium.mondrian.samples import Aligner, Pool
+from cytarium.mondrian.settings import Arguments
+from cytarium.mondrian.summary import TreeSummary
 from cytarium.mondrian.table import MarkerTable, read_marker_table
 from cytarium.mondrian.tree import Tree, grown
 from cytarium.transforms.curves import PerMarker
@@ -56,12 +56,12 @@ class Mondrian(Model):
     """Gates that name cell types, fitted from a marker table. Make one with `fit`."""
 
     _table: MarkerTable
-    _settings: Settings
+    _settings: Arguments
     _scale: Scale
     _gates: Gates
     _samples: Samples
     """The cohort, and then each of `_names`."""
-    _summary: Summary
+    _summary: TreeSummary
     by: str | None
     """The column that names samples, if each has its own cuts."""
     _names: tuple[str, ...]
@@ -109,7 +109,7 @@ class Mondrian(Model):
             phi: The Beta parameters of a cut's prior.
         """
         require_polars()
-        settings = Settings.checked(method, emission, chains, sweeps, lifetime, gamma, phi, seed)
+        settings = Arguments.checked(method, emission, chains, sweeps, lifetime, gamma, phi, seed)
         columns = data.collect_schema().names() if isinstance(data, Frame) else None
         read = read_marker_table(table, columns)
         require_markers(data, read.markers)
@@ -271,7 +271,7 @@ class Mondrian(Model):
         limits = self._samples.limits[[self._index(n) if n in known else 0 for n in draws]]
         cuts = self._summary.centres[self._boxes.lowest]
         start = replace(self._samples[[0] * len(draws)], limits=limits)
-        joined = Adapter(self._gates, self._samples, cuts, PRIORS).fitted([*draws.values()], start)
+        joined = Aligner(self._gates, self._samples, cuts, PRIORS).fitted([*draws.values()], start)
         rows = self._rows | {name: len(self._samples) + row for row, name in enumerate(draws)}
         known |= {name: found[name] for name in draws}
         samples = (self._samples + joined)[[0, *rows.values()]]
@@ -469,11 +469,11 @@ class Mondrian(Model):
         trees = {name: Forest(**state["summary"][name]) for name in ("forest", "tree")}
         model = cls(
             MarkerTable(types, markers, state["levels"], parents),
-            Settings.checked(**state["settings"]),
+            Arguments.checked(**state["settings"]),
             Scale.from_state(state["scale"], len(markers)),
             Gates(**state["gates"]),
             Samples(**state["samples"]),
-            Summary(**state["summary"] | trees),
+            TreeSummary(**state["summary"] | trees),
             state["by"],
             tuple(state["names"]),
             state["sketches"],

@@ -12,8 +12,8 @@ from cytarium._base.progress import progress
 from cytarium.mondrian.forest import Forest
 from cytarium.mondrian.gates import Gates, Samples
 from cytarium.mondrian.grid import Doubles, Grid, Signs
-from cytarium.mondrian.settings import Settings
-from cytarium.mondrian.summary import Summary
+from cytarium.mondrian.settings import Arguments
+from cytarium.mondrian.summary import TreeSummary
 
 BINS, CELLS = 128, 10_000
 # The chains on the MAP tree, and their sweeps.
@@ -21,8 +21,8 @@ _CHAINS, _WARM_UP, _DRAWS = 4, 4, 16
 
 
 def fit_paper(
-    cells: Floats, signs: Signs, limits: Doubles, settings: Settings
-) -> tuple[Gates, Samples, Summary]:
+    cells: Floats, signs: Signs, limits: Doubles, settings: Arguments
+) -> tuple[Gates, Samples, TreeSummary]:
     """Draw trees from the table's prior, and run a chain on the cuts of each."""
     grid = _grid(cells, limits)
     edges = np.clip(grid.place(limits.T) + 0.5, 1, BINS - 1)
@@ -71,7 +71,7 @@ def fit_paper(
 def voting(
     forest: Forest, tree: Forest, intervals: Doubles, rhat: Doubles, signs: Signs, grid: Grid,
     limits: Doubles,
-) -> tuple[Gates, Samples, Summary]:  # fmt: skip
+) -> tuple[Gates, Samples, TreeSummary]:  # fmt: skip
     """Return the model in which a type's probability is its share of the forest's votes."""
     types, markers = signs.shape
     gates = Gates(
@@ -105,7 +105,7 @@ def voting(
         np.bincount(forest.nodes[cuts, 0], w, markers) for w in (forest.places[cuts], None)
     )
     centres = np.where(counts > 0, sums / np.maximum(counts, 1), BINS / 2)
-    summary = Summary(forest, tree, intervals, rhat, centres, np.zeros((0, 3), np.intp))
+    summary = TreeSummary(forest, tree, intervals, rhat, centres, np.zeros((0, 3), np.intp))
     return gates, Samples(*(part[None] for part in own)), summary
 
 

@@ -158,7 +158,7 @@ def moved(samples: Samples, grid: Grid, by: Drift, cuts: Doubles) -> Samples:
 
 
 @dataclass(frozen=True)
-class Adapter:
+class Aligner:
     """Fits samples' drift and frequencies, while all that is shared stays."""
 
     gates: Gates

@@ -14,7 +14,7 @@ MAX_CHAINS = 250
 
 
 @dataclass(frozen=True)
-class Settings:
+class Arguments:
     """The arguments of `Mondrian.fit` that outlive it."""
 
     method: str

@@ -21,7 +21,7 @@ _CELLS = 10
 
 
 @dataclass(frozen=True)
-class Summary:
+class TreeSummary:
     """A leaf of these trees holds a type, or the number of types for none."""
 
     forest: Forest
@@ -61,9 +61,10 @@ class Summary:
         ends[cuts] = quantile(chances.mean(axis=0)[:, None], np.array([0.5, 0.025, 0.975]))
         means = expected(chances)
         within = (chances * (PLACES - means[..., None]) ** 2).sum(axis=2).mean(axis=0) + 1
-        # The mixtures' priors differ on purpose, which is no failure to converge.
+        # The mixtures' priors differ on purpose, as do their quantiles of a control.
         leans = np.var([model.lean for model in fit.models], axis=0)[branches.boundaries]
         rhat[cuts] = np.sqrt(1 + np.maximum(means.var(axis=0) - leans, 0) / within)
+        rhat[np.flatnonzero(cuts)[~fit.free[boxes.markers[branches.boundaries]]]] = 1
         names = np.r_[boxes.labels, fit.training.types]
         return cls(
             Forest(fit.forest.nodes, drawn).named(names),

@@ -18,7 +18,7 @@ from cytarium.stats.ranks import RankTest
 _UNEQUAL_DEPTH, _UNEQUAL_VARIANCE = 1.5, 1.05
 
 
-class Summary(NamedTuple):
+class Arms(NamedTuple):
     """The observations behind each row's contrasts, as 2 sides x rows x contrasts."""
 
     samples: NDArray[np.int64]
@@ -70,7 +70,7 @@ class Analysis:
         ends = np.array(linear.interval(tested, ALPHA))
         return Outcome(tested._replace(p_any=p_any), ends, tails)
 
-    def summarise(self, values: Doubles) -> Summary:
+    def summarise(self, values: Doubles) -> Arms:
         """Count and average the observations of each side, for each row of values.
 
         Both sides' means weight the blocks alike, so a batch effect does not enter their ratio.
@@ -86,7 +86,7 @@ class Analysis:
             with np.errstate(invalid="ignore"):
                 means = (weights * sums / np.maximum(sizes, 1)).sum(axis=2) / weights.sum(axis=1)
             found.append(((sizes * (weights > 0)).sum(axis=2), means))
-        return Summary(*(np.stack(part, axis=-1) for part in zip(*found, strict=True)))
+        return Arms(*(np.stack(part, axis=-1) for part in zip(*found, strict=True)))
 
     def table(
         self,

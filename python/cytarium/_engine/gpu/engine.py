@@ -15,13 +15,13 @@ from cytarium._base.cells import Floats
 from cytarium._base.verb import Batches
 from cytarium._engine.gpu.adapters import DeviceError
 from cytarium._engine.gpu.device import failures, open_device
-from cytarium._engine.gpu.mapping import Mapper
+from cytarium._engine.gpu.mapping import Embedder
 from cytarium._engine.gpu.training import Trainer
 from cytarium._engine.interface import Codebook, Engine, Epoch, Mapped, Projection, TrainingCells
 
 # polars runs callbacks concurrently. They take turns with the last call's buffers.
 _turn = threading.Lock()
-_last_mapper: list[Mapper] = []
+_last_mapper: list[Embedder] = []
 
 
 @dataclass(frozen=True)
@@ -85,12 +85,12 @@ class Gpu:
 
 
 @contextmanager
-def _mapper(book: Codebook, projection: Projection | None, cells: int) -> Iterator[Mapper]:
+def _mapper(book: Codebook, projection: Projection | None, cells: int) -> Iterator[Embedder]:
     """Lend the last call's mapper if it suits, or a new one. One that met an error is dropped."""
     device = open_device()
     with _turn, failures(device.adapter):
         if _last_mapper and not _last_mapper[0].serves(device, book, projection, cells):
             _last_mapper.clear()
-        mapper = _last_mapper.pop() if _last_mapper else Mapper(device, book, projection, cells)
+        mapper = _last_mapper.pop() if _last_mapper else Embedder(device, book, projection, cells)
         yield mapper
         _last_mapper.append(mapper)

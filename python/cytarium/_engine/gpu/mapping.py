@@ -29,7 +29,7 @@ _TABLE_SHARE = 0.25
 _LANES, _ENTRY_BYTES, _SYSTEM_BYTES = 64, 24, 48
 
 
-class Mapper:
+class Embedder:
     """The buffers and dispatches for one map and one setting, for calls with so many `cells`."""
 
     def __init__(
@@ -44,7 +44,9 @@ class Mapper:
         per_cell = 3 * [4 * self._markers, 4 * self._rows]
         steps = steps_per_cell(nodes, self._markers, 0)
         most = min(_CHUNK_CELLS, _CHUNK_VALUES // self._markers)
-        pairs = projection and (_Pairs if book.blend is None else _Blend)(device, book, projection)
+        pairs = projection and (_Pairs if book.blend is None else _Blender)(
+            device, book, projection
+        )
         if pairs:
             fixed, per_cell, steps = fixed + pairs.fixed, per_cell + pairs.per_cell, pairs.steps
             most = min(most, pairs.most_cells)
@@ -157,7 +159,7 @@ class _Pairs:
         ]
 
 
-class _Blend:
+class _Blender:
     """The same for a map of landmarks."""
 
     def __init__(self, device: Device, book: Codebook, projection: Projection) -> None:

@@ -15,7 +15,7 @@ from cytarium._base.files import PathLike
 from cytarium.io.errors import FcsError
 from cytarium.io.fcs.channels import Channel, read_channels
 from cytarium.io.fcs.keywords import TextSegment, read_text
-from cytarium.io.fcs.layout import Layout, read_layout
+from cytarium.io.fcs.layout import Storage, read_layout
 from cytarium.transforms import Spillover
 
 MAX_DATASETS = 10_000
@@ -35,7 +35,7 @@ class Header:
     channels: tuple[Channel, ...] = field(repr=False)
     keywords: Mapping[str, str] = field(repr=False)
     """Every keyword, in upper case, with its `$`."""
-    layout: Layout = field(repr=False)
+    layout: Storage = field(repr=False)
     notes: tuple[str, ...]
     """The harmless ways in which the file departs from the standard."""
 

@@ -16,7 +16,7 @@ _PADDING_CHECKED = 1 << 16
 
 
 @dataclass(frozen=True)
-class Layout:
+class Storage:
     """Where the events lie in the file, and how their bytes are arranged."""
 
     start: int
@@ -38,7 +38,7 @@ class Layout:
 
 def read_layout(
     file: BinaryIO, size: int, text: TextSegment, channels: Sequence[Channel], notes: list[str]
-) -> Layout:
+) -> Storage:
     """Settle where the events are, or raise rather than risk shifted values."""
     if (mode := text.keywords.get("$MODE", "L").upper()) != "L":
         raise FcsError(f"it holds histograms ($MODE {mode[:40]}), not a list of events")
@@ -50,7 +50,7 @@ def read_layout(
     if not spans:
         if events != 0:
             raise FcsError("neither HEADER nor TEXT says where DATA starts")
-        return Layout(0, 0, 0, widths, order)
+        return Storage(0, 0, 0, widths, order)
     if not all(widths):
         length = _length(spans[0])
         if any(widths) or events is None or not 0 <= 2 * events * len(widths) - 1 <= length:
@@ -58,7 +58,7 @@ def read_layout(
         if length > MAX_DELIMITED_BYTES:
             raise FcsError(f"it holds over {MAX_DELIMITED_BYTES // 10**6} MB of delimited ASCII")
         _require_bytes(text.base + spans[0][0] + length - 1, size)
-        return Layout(text.base + spans[0][0], length, events, widths, order)
+        return Storage(text.base + spans[0][0], length, events, widths, order)
     if events is None:
         events, extra = divmod(max(_length(spans[0]), 0), sum(widths) // 8)
         if extra > 1 or not events:
@@ -89,7 +89,7 @@ def read_layout(
         notes.append("the DATA end offset is wrong, so $TOT gave the number of events")
     elif surplus > 1:
         raise _mismatch(span, events, need)
-    return Layout(text.base + first, need, events, widths, order)
+    return Storage(text.base + first, need, events, widths, order)
 
 
 def _choose(spans: list[Span], need: int, text: TextSegment, size: int, notes: list[str]) -> Span:
@@ -125,7 +125,7 @@ def _byte_order(
     if len(parts) > 8 or sorted(parts) != [str(n + 1) for n in range(len(parts))]:
         raise FcsError(f"its $BYTEORD is {stated[:40]!r}, not an order such as 1,2,3,4")
     order = tuple(map(int, parts))
-    if Layout(0, 0, 0, (), order).mixed_endian and set(widths) != {8 * len(order)}:
+    if Storage(0, 0, 0, (), order).mixed_endian and set(widths) != {8 * len(order)}:
         raise FcsError(f"its $BYTEORD {stated} does not fit the width of its channels")
     return order
 

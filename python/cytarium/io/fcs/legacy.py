@@ -8,17 +8,17 @@ from numpy.typing import NDArray
 
 from cytarium.io.errors import FcsError
 from cytarium.io.fcs.channels import Channel
-from cytarium.io.fcs.layout import Layout
+from cytarium.io.fcs.layout import Storage
 
 
-def is_legacy(layout: Layout, channels: Sequence[Channel]) -> bool:
+def is_legacy(layout: Storage, channels: Sequence[Channel]) -> bool:
     """Whether the events need `stored_values` before the kernel can take them."""
     ascii_data = any(channel.datatype == "A" for channel in channels)
     return ascii_data or layout.mixed_endian or any(width % 8 for width in layout.widths)
 
 
 def stored_values(
-    path: Path, layout: Layout, channels: Sequence[Channel], start: int, count: int
+    path: Path, layout: Storage, channels: Sequence[Channel], start: int, count: int
 ) -> NDArray[np.float64]:
     """Return `count` events from `start` on, a row each."""
     stride = sum(layout.widths)

@@ -65,7 +65,7 @@ def write_fcs(
     if by is None and "sample" in schema and (target.is_dir() or str(path).endswith(("/", os.sep))):
         by = "sample"
     require_columns([*(channels or ()), *[by or ""] * (by is not None)], schema)
-    summary = _Summary(data, by)
+    summary = _Preview(data, by)
     paths = [target] if by is None else _paths(target, list(summary.counts))
     if not overwrite and (existing := [str(file) for file in paths if file.is_file()]):
         raise ValueError(
@@ -102,7 +102,7 @@ def write_fcs(
     return paths
 
 
-class _Summary:
+class _Preview:
     """What must be known before the first event is written."""
 
     def __init__(self, data: Frame, by: str | None) -> None:
