@@ -12,7 +12,7 @@ from cytarium._base.cells import Floats
 from cytarium._base.checks import require_columns
 from cytarium._base.groups import Codes, distinct
 from cytarium.explore.cache import Cache
-from cytarium.explore.source import Source
+from cytarium.explore.source import Origin
 from cytarium.mondrian import Mondrian
 from cytarium.som.dissection import ROOT, Dissection, column_of
 from cytarium.som.mapper import clusters_of
@@ -39,7 +39,7 @@ class Labels(NamedTuple):
 class Columns:
     """The cells under one state of the models. States share what they have in common."""
 
-    source: Source
+    source: Origin
     maps: Dissection
     gates: Mondrian | None
     selections: Mapping[str, Selection]

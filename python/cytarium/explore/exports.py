@@ -17,7 +17,7 @@ from cytarium._base.files import atomic
 from cytarium._base.names import unused
 from cytarium._base.spreadsheets import write_table
 from cytarium.explore.model import Exploration
-from cytarium.explore.picture import Picture, View
+from cytarium.explore.picture import Painting, View
 from cytarium.io import write_fcs
 from cytarium.som.dissection import column_of
 from cytarium.som.selection import Selection
@@ -49,7 +49,7 @@ def write_cells(
 
 
 def write_figure(
-    picture: Picture, view: View, is_map: bool, folder: Path, name: str, kind: str
+    picture: Painting, view: View, is_map: bool, folder: Path, name: str, kind: str
 ) -> Path:
     """Write a picture with its axes, names and legend."""
     path = new_path(folder, name, one_of("format", kind, ("png", "svg", "pdf")))

@@ -45,7 +45,7 @@ if __name__ == "__main__":
 """
 
 
-class Step(NamedTuple):
+class Action(NamedTuple):
     """A method of `Exploration`, with its arguments as plain data."""
 
     method: str
@@ -75,7 +75,7 @@ class History:
     """Steps, of which the first `done` lead to `state`. Each change is written before it counts."""
 
     def __init__(self, start: Exploration, folder: Path | None) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[Action] = []
         self.done, self.groups_seen = 0, False
         self.notices: list[str] = []
         self._states, self._path = [start], folder and folder / JOURNAL
@@ -87,7 +87,7 @@ class History:
     def state(self) -> Exploration:
         return self._states[self.done]
 
-    def add(self, step: Step, state: Exploration) -> None:
+    def add(self, step: Action, state: Exploration) -> None:
         """Record a step that led to `state`. What was undone can no longer be redone."""
         steps = [*self.steps[: self.done], step]
         self._write(steps, len(steps), self.groups_seen)
@@ -122,7 +122,7 @@ class History:
     def _on_disk(self) -> bytes | None:
         return self._path.read_bytes() if self._path and self._path.exists() else None
 
-    def _write(self, steps: list[Step], done: int, groups_seen: bool) -> None:
+    def _write(self, steps: list[Action], done: int, groups_seen: bool) -> None:
         if self._path is None:
             return
         if self._on_disk() not in (None, self._written):
@@ -140,7 +140,7 @@ class History:
             record = json.loads(text)
             if record["cells"] != self._states[0].origin.mark:
                 raise ValueError("they were taken on other results")
-            self.steps = [Step(*step) for step in record["steps"]]
+            self.steps = [Action(*step) for step in record["steps"]]
             self.reach(record["done"])
             self.done, self.groups_seen = record["done"], record["groups_seen"]
         except (ValueError, LookupError, TypeError) as error:

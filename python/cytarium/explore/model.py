@@ -19,7 +19,7 @@ from cytarium.cleanup import Cleanup
 from cytarium.explore import cleaning, gating
 from cytarium.explore.cache import Cache
 from cytarium.explore.columns import TYPE, Columns
-from cytarium.explore.source import Maps, Source
+from cytarium.explore.source import Maps, Origin
 from cytarium.mondrian import Mondrian
 from cytarium.mondrian.table import read_marker_table
 from cytarium.som.clusters import Choice
@@ -37,7 +37,7 @@ _HELD_BYTES, _RECENT_BYTES = 1_400_000_000, 100_000_000
 class Exploration:
     """A study that is being corrected by hand. Each method returns a new one. Start with `open`."""
 
-    origin: Source
+    origin: Origin
     columns: Columns
     cleanup: Cleanup | None
     _pins: gating.Pins
@@ -52,16 +52,16 @@ class Exploration:
     ) -> Self:
         """Open a run's folder, or transformed cells with their map and, if any, their gates."""
         if not isinstance(data, str | os.PathLike | Results):
-            source = Source.of_frame(data, som, gates)
+            source = Origin.of_frame(data, som, gates)
         elif som is None and gates is None:
             folder = data.folder if isinstance(data, Results) else Path(data).expanduser()
-            source = Source.of_run(folder)
+            source = Origin.of_run(folder)
         else:
             raise ValueError("A run has its own models. Give `som` and `gates` only with a frame.")
         named = source.study.selections if source.study else {}
         caches = Cache(_HELD_BYTES), Cache(_RECENT_BYTES)
         columns = Columns(source, source.dissection, source.gates, named, *caches)
-        pins = gating.pins_of(source.gates) if source.gates else {}
+        pins = source.gates.arguments["cuts"] if source.gates else {}
         return cls(source, columns, source.cleanup, pins)
 
     def __repr__(self) -> str:

@@ -39,14 +39,14 @@ class View:
         return cls(*names, tuple(asked["colour"]), asked.get("split"), extent or None, *sides)
 
 
-class Picture(NamedTuple):
+class Painting(NamedTuple):
     """Panels x rows x columns of RGBA, and what is needed to read them."""
 
     pixels: NDArray[np.uint32]
     about: dict[str, Any]
 
 
-def draw(columns: Columns, view: View, selection: Selection | None) -> Picture:
+def draw(columns: Columns, view: View, selection: Selection | None) -> Painting:
     """Draw every cell. With a selection, the others are grey."""
     ink, splits = ink_of(columns, view.level, view.colour), [view.split] if view.split else []
     shown, across, width, height = _panels(columns, view)
@@ -70,7 +70,7 @@ def draw(columns: Columns, view: View, selection: Selection | None) -> Picture:
     about = {"extent": extent, "panels": shown, "across": across, "width": width, "height": height}
     names = columns.recent.get(("names", keys), lambda: _names(columns, view, ink))
     layout = {"title": TITLE * bool(splits), "gap": GAP}
-    return Picture(pixels, about | layout | {"legend": ink.legend, "names": names})
+    return Painting(pixels, about | layout | {"legend": ink.legend, "names": names})
 
 
 def _panels(columns: Columns, view: View) -> tuple[list[str], int, int, int]:

@@ -14,9 +14,9 @@ from cytarium._base.runtime import release_memory
 from cytarium.explore import distributions, exports, overview
 from cytarium.explore.cleaning import Edge
 from cytarium.explore.groups import by_group
-from cytarium.explore.history import SCRIPT, History, Step
+from cytarium.explore.history import SCRIPT, Action, History
 from cytarium.explore.model import Exploration
-from cytarium.explore.picture import Picture, View, draw
+from cytarium.explore.picture import Painting, View, draw
 from cytarium.som.dissection import ROOT, column_of
 from cytarium.som.selection import Selection
 
@@ -53,7 +53,7 @@ class Session:
             return {"error": str(error).partition("\n\nThis error occurred")[0]}, b""
         except Exception as error:
             return {"error": f"{type(error).__name__}: {error}"}, b""
-        if isinstance(answer, Picture):
+        if isinstance(answer, Painting):
             return answer.about, answer.pixels.tobytes()
         return answer, b""
 
@@ -70,7 +70,7 @@ class Session:
         notices, self.history.notices = self.history.notices, []
         return overview.describe(self.history, message.get("level", ROOT)) | {"notices": notices}
 
-    def _draw(self, message: Message) -> Picture:
+    def _draw(self, message: Message) -> Painting:
         state, view = self.history.state, View.of(message)
         picture = draw(state.columns, view, self._selection(state, message))
         if view.split or view.colour[0] in ("column", "significance"):
@@ -104,7 +104,7 @@ class Session:
             if "drawn" in given:
                 edge = Edge(given["step"], given["column"], given["other"])
                 given["to"] = distributions.from_axis(history.state, edge, given.pop("drawn"))
-            step = Step(message["method"], given)
+            step = Action(message["method"], given)
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", UserWarning)
                 state = step.after(history.state)

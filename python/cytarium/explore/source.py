@@ -31,7 +31,7 @@ MOST_CELLS = 12_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class Origin:
     """Transformed cells, and the models as they were before any step."""
 
     cells: pl.LazyFrame
@@ -160,7 +160,7 @@ class Source:
         assert self.removed is not None
         return pl.concat([part.select(by_name(self.inputs)) for part in (self.cells, self.removed)])
 
-    def cleaned(self, cleanup: Cleanup) -> "Source":
+    def cleaned(self, cleanup: Cleanup) -> "Origin":
         """Return the run's source as it would be with another clean-up."""
         assert self.study is not None
         assert self.removed is not None

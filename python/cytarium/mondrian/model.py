@@ -167,6 +167,24 @@ class Mondrian(Model):
         return list(self._names)
 
     @property
+    def arguments(self) -> dict[str, Any]:
+        """The fit's `by`, `cuts` and settings. The cuts that controls set are given as pins."""
+        pins: dict[str, dict[str | None, tuple[float, float]]] = {}
+        samples = [None, *self._names]
+        for sample, limits in zip(samples, self._samples.limits.tolist(), strict=True):
+            for marker, (low, high) in zip(self.markers, limits, strict=True):
+                if (low, high) != pins.get(marker, {}).get(None, (-np.inf, np.inf)):
+                    pins.setdefault(marker, {})[sample] = low, high
+        # Only a marker with neither a pin nor controls follows all of a sample's drift.
+        fixed = (self._gates.drifting < 1) & (self._settings.method == "refined")
+        controlled = set(np.array(self.markers)[fixed]) - set(pins)
+        for sample in samples if controlled else ():
+            for _, cut in self.tree(sample).cuts():
+                if cut.lowest and cut.marker in controlled:
+                    pins.setdefault(cut.marker, {}).setdefault(sample, (cut.position, cut.position))
+        return asdict(self._settings) | {"by": self.by, "cuts": pins}
+
+    @property
     def overlaps(self) -> pl.DataFrame:
         """The pairs of rows in which `cell_type` covers `other`, which only adds signs to it."""
         names = pl.Series(self._table.types)
@@ -417,8 +435,7 @@ class Mondrian(Model):
         return np.asarray(np.where(lowest, allowed, values))
 
     def _to_tree(self, forest: Forest, sample: int = 0) -> Tree:
-        markers = [self._table.markers[marker] for marker in self._boxes.markers]
-        root = grown(forest.nodes, self._values(forest, sample), markers, self._table.types)
+        root = grown(forest.nodes, self._values(forest, sample), self._boxes, self._table)
         return Tree(root, self._scale, self._table.markers)
 
     def _require_by(self) -> str:

@@ -1,6 +1,6 @@
 """One gating hierarchy, with its cuts in the data's units."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 from cytarium._base.cells import require_markers
 from cytarium._base.scale import Scale, ScaleTally
 from cytarium._base.verb import FrameT
+from cytarium.mondrian.boxes import Boxes
 from cytarium.mondrian.grid import Doubles
+from cytarium.mondrian.table import MarkerTable
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Cut:
     position: float
     low: "Node"
     high: "Node"
+    lowest: bool = True
+    """Whether the marker's negative cells end here. Only such a cut can be pinned."""
 
     def sides(self) -> "list[tuple[Step, Node]]":
         """Return the step to the low branch, with that branch, and then the same for the high."""
@@ -63,17 +67,17 @@ def path_name(path: Path) -> str:
     return " ".join(map(str, path))
 
 
-def grown(
-    nodes: NDArray[np.int32], positions: Doubles, markers: Sequence[str], types: Sequence[str]
-) -> Node:
-    """Return the root of a `Forest` that holds one tree. A row past `types` has no type."""
+def grown(nodes: NDArray[np.int32], positions: Doubles, boxes: Boxes, table: MarkerTable) -> Node:
+    """Return the root of a `Forest` that holds one tree. A leaf past the table has no type."""
     branches: list[Node] = []
-    for (marker, row), position in zip(nodes[::-1].tolist(), positions[::-1], strict=True):
-        if marker < 0:
-            branches.append(Leaf(types[row] if row < len(types) else None))
+    types = [*table.types, None]
+    for (boundary, row), position in zip(nodes[::-1].tolist(), positions[::-1], strict=True):
+        if boundary < 0:
+            branches.append(Leaf(types[min(row, len(table.types))]))
         else:
             low, high = branches.pop(), branches.pop()
-            branches.append(Cut(markers[marker], float(position), low, high))
+            marker, lowest = table.markers[boxes.markers[boundary]], bool(boxes.lowest[boundary])
+            branches.append(Cut(marker, float(position), low, high, lowest))
     return branches.pop()
 
 

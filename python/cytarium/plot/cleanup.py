@@ -34,7 +34,7 @@ _REMOVED = PALETTE[0]
 _TILE, _ABOVE, _BELOW, _PER_INCH, _ACROSS = 72, 15, 20, 72, 12
 
 
-class _View(NamedTuple):
+class _Projection(NamedTuple):
     """A step, or the part of it that shows on one pair of columns."""
 
     step: str
@@ -160,7 +160,7 @@ def _sizes(cleanup: "Cleanup", events: Frame, wanted: Iterable[object] | None) -
 
 def _samples(
     cleanup: "Cleanup", events: Frame, sizes: dict[str, int], count: int
-) -> Iterator[tuple[str, list[_View]]]:
+) -> Iterator[tuple[str, list[_Projection]]]:
     """Yield each sample's views, of a draw of `count` events."""
     cleanup, channels = cleanup.adapt(events), cleanup._channels
     columns = distinct(cleanup._reads, channels.gated)
@@ -172,7 +172,7 @@ def _samples(
             removed = gate.holds(drawn) if gate else np.zeros(len(drawn[columns[0]]), bool)
             share = removed.sum() / total if gate else None
             for pair, part in _pairs(step, gate, channels, columns).items():
-                views.append(_View(step, pair, part, drawn, share, why))
+                views.append(_Projection(step, pair, part, drawn, share, why))
             drawn = subset(drawn, ~removed)
         yield name, views
 
@@ -201,7 +201,9 @@ def _pairs(
     return views
 
 
-def _grid(view: _View, name: str, channels: Channels, points: int) -> tuple[np.ndarray, float]:
+def _grid(
+    view: _Projection, name: str, channels: Channels, points: int
+) -> tuple[np.ndarray, float]:
     """Return evenly spaced places along an axis, and its arcsinh width, or 0 if it is linear."""
     linear = distinct(
         channels.clocks,
@@ -224,19 +226,19 @@ def _grid(view: _View, name: str, channels: Channels, points: int) -> tuple[np.n
     return width * np.sinh(grid) if width else grid, width
 
 
-def _shades(view: _View, edges: list[np.ndarray]) -> np.ndarray:
+def _shades(view: _Projection, edges: list[np.ndarray]) -> np.ndarray:
     x, y = view.events[view.pair[0]], view.events[view.pair[-1]]
     return np.asarray(np.log1p(np.histogram2d(x, y, edges)[0].T))
 
 
-def _inside(view: _View, grids: list[np.ndarray]) -> np.ndarray:
+def _inside(view: _Projection, grids: list[np.ndarray]) -> np.ndarray:
     if not (view.gate and view.gate.regions):
         return np.zeros((len(grids[1]), len(grids[0])), bool)
     names = view.pair[0], view.pair[-1]
     return view.gate.holds(dict(zip(names, np.meshgrid(*grids), strict=True)))
 
 
-def _tile(view: _View, channels: Channels) -> np.ndarray:
+def _tile(view: _Projection, channels: Channels) -> np.ndarray:
     """Return a small plot as rows of RGB pixels, from the top down."""
     edges = [_grid(view, name, channels, _TILE)[0] for name in (view.pair[0], view.pair[-1])]
     shades, inside = _shades(view, edges), _inside(view, [(x[1:] + x[:-1]) / 2 for x in edges])
@@ -246,7 +248,7 @@ def _tile(view: _View, channels: Channels) -> np.ndarray:
     return np.asarray(pixels[::-1])
 
 
-def _draw_gate(axes: Axes, view: _View, channels: Channels) -> None:
+def _draw_gate(axes: Axes, view: _Projection, channels: Channels) -> None:
     names, grids = (view.pair[0], view.pair[-1]), []
     for axis, name in zip((axes.xaxis, axes.yaxis), names, strict=True):
         grid, width = _grid(view, name, channels, _OUTLINE)

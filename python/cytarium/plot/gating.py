@@ -31,7 +31,7 @@ _FEW_CELLS = 300
 _WIDE, _TALL, _LETTERS = 1.6, 1.25, 31
 
 
-class _Gate(NamedTuple):
+class _Division(NamedTuple):
     path: Path
     cut: Cut
     cells: Floats
@@ -131,11 +131,11 @@ def _is_high(cut: Cut, cells: Floats, markers: list[str]) -> np.ndarray:
     return cells[:, markers.index(cut.marker)] >= np.float64(cut.position)
 
 
-def _reached(path: Path, node: Node, cells: Floats, markers: list[str]) -> Iterator[_Gate]:
+def _reached(path: Path, node: Node, cells: Floats, markers: list[str]) -> Iterator[_Division]:
     """Yield the cuts that have cells to divide, each before those below it."""
     path, node = past_idle_cuts(path, node)
     if isinstance(node, Cut) and len(cells):
-        yield _Gate(path, node, cells)
+        yield _Division(path, node, cells)
         above = _is_high(node, cells, markers)
         for step, child in node.sides():
             yield from _reached((*path, step), child, cells[above == step.high], markers)
