@@ -36,4 +36,6 @@ def refitted(
         for marker, own in pins.items()
         if marker in cells.columns
     }
-    return Mondrian.fit(cells, table, labels=labels, **gates.arguments | {"cuts": cuts})
+    arguments = gates.arguments
+    arguments.update(cuts=cuts, labels=labels)
+    return Mondrian.fit(cells, table, **arguments)
