@@ -4,21 +4,10 @@ import shutil
 from xml.etree import ElementTree
 
 import polars as pl
-import pytest
 from PIL import Image
 
 import cytarium as cy
 from cytarium._base.spreadsheets import write_table
-
-
-@pytest.fixture(scope="module")
-def browser():
-    api = pytest.importorskip("playwright.sync_api")
-    found = map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))
-    if not (path := next(filter(None, found), None)):
-        pytest.skip("no Chromium or Chrome on the path")
-    with api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
 
 
 def visit(browser, report):
