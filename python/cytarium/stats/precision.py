@@ -129,5 +129,6 @@ def _table() -> tuple[Doubles, Doubles]:
     logs, counts = np.arange(_LOW, _HIGH + 2 * _STEP, _STEP)[:, None], np.arange(260)
     factorials = np.array([math.lgamma(count + 1) for count in counts])
     chances, values = np.exp(counts * logs - np.exp(logs) - factorials), np.log(2 * counts + 1)
-    means = chances @ values
-    return means - math.log(2), chances @ values**2 - means**2
+    # A matrix product of this size would round differently for each number of BLAS threads.
+    means, squares = ((chances * values**power).sum(axis=1) for power in (1, 2))
+    return means - math.log(2), squares - means**2
