@@ -34,7 +34,8 @@ def check_commands(folder: Path) -> None:
     assert (demo / "report.html").stat().st_size
 
     # No shell on Windows expands a pattern.
-    command("apply", demo, demo / "data" / "P01_*.fcs", "--out", later)
+    data = demo / "data"
+    command("apply", demo, data / "P01_*.fcs", "--samples", data / "samples.csv", "--out", later)
     assert len(pl.read_csv(later / "sample_quality.csv")) == 2
     command("info", demo)
     command("run", "--help")
