@@ -118,7 +118,7 @@ def processing(cells, folder):
         ),
         beside(
             "compensate",
-            lambda: cy.compensate(cells, matrix, CHANNELS),
+            lambda: cy.compensate(cells, matrix, CHANNELS, force=True),
             "FlowUtils",
             lambda: compensate.compensate(wide, matrix),
         ),

@@ -95,7 +95,8 @@ def other_jobs(case):
     matrix = np.eye(len(markers)) + 0.05 * np.eye(len(markers), k=1)
     spillover = cy.Spillover(tuple(markers), matrix)
     flowutils = case.peer("FlowUtils", lambda x: peers.flowutils_compensate(x, matrix), 10**6)
-    yield "compensate", case.forms(lambda data: cy.compensate(data, spillover)), flowutils
+    compensating = case.forms(lambda data: cy.compensate(data, spillover, force=True))
+    yield "compensate", compensating, flowutils
 
     table = cy.datasets.marker_table(len(markers))
     gates = cy.Mondrian.fit(frame, table)
