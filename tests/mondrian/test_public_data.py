@@ -65,6 +65,16 @@ def test_each_set_is_named_well_without_overconfidence_by_any_seed(load, name, l
     assert first["cell_type"].eq_missing(second["cell_type"]).mean() >= 0.98
 
 
+def test_a_rare_type_does_not_take_the_tail_of_cells_that_fit_no_row(load):
+    cells, table = load("himc_pbmc")
+    result = cy.Mondrian.fit(cells.drop("label"), table).predict(cells)
+    named = result.filter(cell_type="CD4CD8dblpos")
+    helpers = cells.filter(pl.col("label").str.starts_with("CD4-"))
+    assert named["CD8"].quantile(0.05) > helpers["CD8"].quantile(0.97)
+    assert (named["label"] == "CD4CD8dblpos").sum() >= 60
+    assert len(named) < 450
+
+
 @pytest.mark.parametrize("sample", ["c04", "c37"])
 def test_a_type_that_is_only_dim_where_its_row_says_low_is_named_with_doubt(load, sample):
     cells, table = load("euroflow_lst")

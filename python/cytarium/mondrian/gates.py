@@ -44,6 +44,8 @@ class Gates:
     """The part of a sample's shift on each marker that is drift. Under 1, it has no gain."""
     tolerance: dict[str, Any] | None = None
     votes: dict[str, Any] | None = None
+    reaches: Floats | None = None
+    """Mixtures by signs: how far along its soft edge a cell can still get the type's name."""
 
     def offsets(self, frequencies: Doubles) -> Floats:
         """Return the constant of each score, in samples with these frequencies of components."""
@@ -63,6 +65,7 @@ class Gates:
         # A positive cell is above every cut that the user allows, and a negative one is below.
         limits = samples.limits[:, self.entries[:, 1]]
         limits = np.where(self.positive[:, None] == [1, -1], limits, [-np.inf, np.inf])
+        reaches = np.full(self.ramps.shape[:2], np.inf) if self.reaches is None else self.reaches
         return _core.Classifier(
             bins=self.bins,
             types=self.types,
@@ -70,7 +73,7 @@ class Gates:
             means=self.means,
             whitening=self.whitening,
             entries=self.entries.tolist(),
-            ramps=self.ramps,
+            ramps=np.concatenate([self.ramps, reaches[..., None]], axis=-1, dtype=np.float32),
             power=self.power,
             strictness=self.strictness,
             tolerance=_core.Tolerance(**self.tolerance) if self.tolerance else None,

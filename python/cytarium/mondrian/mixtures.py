@@ -69,6 +69,14 @@ class Mixtures:
         starts, slopes = self.cuts + signs * fixed.EDGE * gaps, -signs / ((fixed.EDGE + 0.5) * gaps)
         weights = np.broadcast_to(np.where(controlled, _CONTROL_WEIGHT, 1.0), gaps.shape)
 
+        # A box whose mean is on a soft edge may be just the tail of the cells beyond that wall. It
+        # names no cell that lies further outside the wall than its mean lies inside.
+        wall, mean = (
+            fixed.EDGE / (fixed.EDGE + 0.5),
+            (self.means[:, rows, markers] - starts) * slopes,
+        )
+        reaches = np.where(mean > 0, np.maximum(2 * wall - mean, wall), np.inf)
+
         # A population is of no type to the extent that its median has lost a sign of every box.
         middles = self.middles[:, at] + self.shifts[:, rows, at]
         held = signs * (self.means[:, count:-1][..., markers] - middles[:, None])
@@ -87,7 +95,7 @@ class Mixtures:
         constants[:, count:-1] += np.log(0.5) * blanks[fits.argmax(axis=2)]
         constants[:, count:-1] += np.log(np.maximum(unlisted, _LEAST_UNLISTED))
         # A population has no walls, so it pays what a box pays at its cut.
-        constants[:, count:-1] -= priors.strictness * (fixed.EDGE / (fixed.EDGE + 0.5)) ** 2
+        constants[:, count:-1] -= priors.strictness * wall**2
         constants[:, -1] += np.log(0.5) * len(drifting)
         others = sizes.shape[1] - count
         return Gates(
@@ -106,4 +114,5 @@ class Mixtures:
             power=(degrees + len(drifting)) / 2,
             strictness=priors.strictness,
             drifting=drifting,
+            reaches=reaches.astype(np.float32),
         )

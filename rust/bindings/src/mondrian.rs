@@ -154,8 +154,8 @@ pub struct Tally {
 /// A fitted model. The first axis of `means`, `whitening` and `ramps` runs over the mixtures, and
 /// that of `origins`, `scales`, `offsets`, `limits` and `cuts` over the samples.
 ///
-/// `entries` holds the (component, marker) of each ramp (start, slope, weight), and of each
-/// limit (low, high).
+/// `entries` holds the (component, marker) of each ramp (start, slope, weight, reach), and of
+/// each limit (low, high).
 #[pyclass(frozen)]
 pub struct Classifier(kernels::Classifier);
 
@@ -190,7 +190,7 @@ impl Classifier {
         let (offsets, limits) = (offsets.as_array(), limits.as_array());
         let (mixtures, samples) = (means.len_of(Axis(0)), origins.nrows());
         if whitening.len_of(Axis(0)) != mixtures
-            || ramps.dim() != (mixtures, entries.len(), 3)
+            || ramps.dim() != (mixtures, entries.len(), 4)
             || limits.dim() != (samples, entries.len(), 2)
             || [scales.nrows(), offsets.len_of(Axis(0)), cuts.nrows()] != [samples; 3]
         {
@@ -204,6 +204,7 @@ impl Classifier {
             start: row[0],
             slope: row[1],
             weight: row[2],
+            reach: row[3],
         };
         let mixture = |at: usize| {
             let ramps = ramps.index_axis(Axis(0), at);

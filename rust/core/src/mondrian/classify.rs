@@ -205,6 +205,7 @@ impl Classifier {
         out.fill([0.0; BLOCK]);
         for (mixture, offsets) in self.mixtures.iter().zip(sample.offsets.rows()) {
             mixture.score(simd, &self.scoring, sample, offsets, block);
+            mixture.withhold(block);
             for (shares, &label) in block.probabilities.iter().zip(&self.labels) {
                 for (sum, share) in out[label].iter_mut().zip(shares) {
                     *sum += weight * share;

@@ -14,7 +14,8 @@ const SEVERITY: f32 = 8.0;
 const NEGLIGIBLE: f32 = 40.0;
 
 /// One sign of a component: a cell at `z` has `weight * clamp((z - start) * slope, 0, 1)^2`
-/// contradictions of it.
+/// contradictions of it. Where `(z - start) * slope` exceeds `reach`, the component's share of the
+/// cell goes to no type, though a tally still counts it.
 #[derive(Debug, Clone, Copy)]
 pub struct Ramp {
     pub component: usize,
@@ -22,6 +23,7 @@ pub struct Ramp {
     pub start: f32,
     pub slope: f32,
     pub weight: f32,
+    pub reach: f32,
 }
 
 /// A Student-t density and a gate with soft edges for each component, in units of bins.
@@ -217,6 +219,17 @@ impl Mixture {
             let shares = &mut block.probabilities[limit.component];
             for (share, &value) in shares.iter_mut().zip(&block.values[limit.marker]) {
                 *share *= f32::from(limit.admits(value));
+            }
+        }
+    }
+
+    /// Takes from each component its share of the cells that are beyond its reach.
+    #[inline(always)]
+    pub(super) fn withhold(&self, block: &mut Block) {
+        for ramp in self.ramps.iter().filter(|ramp| ramp.reach < f32::INFINITY) {
+            let shares = &mut block.probabilities[ramp.component];
+            for (share, &place) in shares.iter_mut().zip(&block.unbounded[ramp.marker]) {
+                *share *= f32::from((place - ramp.start) * ramp.slope <= ramp.reach);
             }
         }
     }

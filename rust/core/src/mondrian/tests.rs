@@ -23,6 +23,7 @@ fn model(markers: usize, full: bool, seed: u64) -> Classifier {
             start: 16.0 + 4.0 * draws[0],
             slope: 0.2 * draws[1],
             weight: 1.0 + draws[2].abs(),
+            reach: [f32::INFINITY, 0.6][usize::from(full) * (index % 2)],
         };
         let weights = normal(components * markers, band, seed + 1) * 0.1;
         let draws = normal(7, 3, seed + 2);
@@ -111,14 +112,16 @@ fn reference(
             (0..band.min(axis + 1)).map(term).sum()
         };
         let distance = 1.0 + (0..cell.len()).map(|axis| along(axis).powi(2)).sum::<f64>();
-        let mut count = 0.0;
+        let (mut count, mut reached) = (0.0, true);
         for ramp in mixture.ramps.iter().filter(|ramp| ramp.component == j) {
             let part = (unbounded(ramp.marker) - f(ramp.start)) * f(ramp.slope);
             count += f(ramp.weight) * part.clamp(0.0, 1.0).powi(2);
+            reached &= part <= f(ramp.reach);
         }
         let breaks = |l: &Limit| l.component == j && !(l.low..l.high).contains(&cell[l.marker]);
         kept.push(!sample.limits.iter().any(breaks));
         count += if kept[j] { 0.0 } else { 10.0 };
+        kept[j] &= reached;
         let mut score = f(sample.offsets[[index, j]]) - 2.5 * distance.ln() - 1.5 * count;
         if let Some(votes) = &model.votes {
             let above = |node: usize| places[0].round_ties_even() >= sample.cuts[node].into();
