@@ -12,6 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.transforms import Affine2D
 from PIL.Image import fromarray
 
+from cytarium.study.report.rulers import with_rulers
+
 _POINTS = 72
 # The name of an image of cells, as against a table of colours.
 _CELLS = "cells"
@@ -60,10 +62,7 @@ def as_svg(figure: Figure) -> bytes:
         for image in axes.images:
             if image.get_interpolation() != "none":
                 image.set(gid=_CELLS, interpolation="none")
-        for axis in (axes.xaxis, axes.yaxis):
-            # Or matplotlib would measure every tick's label to place a name that is empty.
-            if not axis.label.get_text():
-                axis.set_label_coords(0, 0)
+        with_rulers(axes)
     renderer = _Canvas(figure, file := io.StringIO()).get_renderer()
     figure.draw(renderer)
     renderer.finalize()
