@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 
 import cytarium as cy
+from cytarium._base import drawers
 from cytarium.study.report import writer
 from cytarium.study.report.drawing import Image
 
@@ -76,7 +77,7 @@ def no_pictures(monkeypatch):
     """Skips the drawing, which is most of a small run's time."""
     svg = b'<svg xmlns="http://www.w3.org/2000/svg" width="300" height="1"/>'
     PIL.Image.new("1", (300, 1)).save(blank := io.BytesIO(), "png")
-    monkeypatch.setattr(writer, "threads", lambda: 1)
+    monkeypatch.setattr(drawers, "threads", lambda: 1)
     monkeypatch.setattr(
         writer.ReportWriter, "_draw", lambda *_: {"main": Image(svg, blank.getvalue(), 1, 1)}
     )

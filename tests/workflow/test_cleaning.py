@@ -8,7 +8,7 @@ import raw_events
 from polars.testing import assert_frame_equal
 
 import cytarium as cy
-from cytarium.study import jobs
+from cytarium.study import draws, jobs
 
 ARTIFACTS = ["debris", "doublet", "dead"]
 DESIGN = {"group": "condition", "levels": ("control", "treated"), "pair": "patient"}
@@ -41,6 +41,24 @@ def test_every_event_is_a_cell_or_a_recoverable_artifact(dirty, quick, tmp_path,
     streamed, _ = quick(dirty.folder, tmp_path / "streamed", **dirty.options, **DESIGN)
     assert_frame_equal(streamed.artifacts, results.artifacts)
     assert_frame_equal(streamed.cells, results.cells)
+
+
+def test_a_file_is_read_again_for_the_draw_only_if_it_borrows_a_gate(quick, tmp_path, monkeypatch):
+    sizes, sampled = {"a": 4000, "b": 4000, "c": 4000, "small": 100}, []
+    for seed, (name, size) in enumerate(sizes.items()):
+        events = raw_events.flow(size, dead=0.2, seed=seed).drop("truth")
+        cy.write_fcs(events, tmp_path / f"{name}.fcs")
+
+    def spread(description, own, sizes, executor):
+        sampled.extend(sizes)
+        return jobs.spread(description, own, sizes, executor)
+
+    monkeypatch.setattr(draws, "spread", spread)
+    results, _ = quick(tmp_path / "*.fcs", tmp_path / "out")
+    assert sampled == [len(events)]
+    assert results.artifacts.filter(sample="small", artifact="dead").collect().height > 10
+    som = cy.Som.fit(results.cells.collect(), results.study.som.markers, grid=(6, 6), by="sample")
+    assert (som.codes == results.study.som.codes).all()
 
 
 def test_the_map_is_fitted_to_clean_cells(dirty, quick, tmp_path):

@@ -110,7 +110,8 @@ def test_a_large_cohort_gives_equal_numbers_from_each_sample(small, monkeypatch)
     monkeypatch.setattr(draws, "_CELLS", 2000)
     files, panel = cy.io.open_cohort(small.folder)
     preprocessing = pipeline.Preprocessing.of(files, panel, [], [])
-    drawn = draws.Drawn.of(files, preprocessing, ["CD3"], 0, None)
+    request = draws.Request.of(files, ["CD3"], 0, draws.Carried())
+    drawn = draws.Drawn.of(files, preprocessing, request, None)
     assert drawn.cells["sample"].value_counts()["count"].to_list() == [500] * 4
     assert drawn.total == 4000
 

@@ -264,6 +264,10 @@ def _session(
             # A batch system's request to stop is treated as Ctrl-C.
             earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
             stack.callback(signal.signal, signal.SIGTERM, earlier)
+            if scheduler is None:
+                from cytarium._base.drawers import drawers
+
+                stack.enter_context(drawers())
             yield start
     except KeyboardInterrupt:
         typer.echo("Stopped. The same command resumes the run.", err=True)

@@ -1,9 +1,10 @@
 """A run's clean-up: fitted file by file, and counted sample by sample."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from functools import partial
+from typing import TypeVar
 
 import polars as pl
 
@@ -16,6 +17,8 @@ from cytarium.study.comparing import SIGNIFICANT, described, for_checks, test_sh
 from cytarium.study.jobs import linked, spread
 from cytarium.study.log import plural
 from cytarium.study.preprocessing import naming_files
+
+T = TypeVar("T")
 
 # The groups differ in their clean-up if a reason's share does, by this many points at least.
 _NOTABLE = 1.0
@@ -38,14 +41,25 @@ def suited(cleanup: Cleanup, cohort: Cohort, panel: Panel, gates: Sequence[str] 
 
 def fitted(cleanup: Cleanup, cohort: Cohort, executor: Executor | None) -> Cleanup:
     """Place the gates of each sample that is new to `cleanup`."""
+    return steps.with_fits(
+        cleanup, by_samples(lambda files: partial(fit_files, cleanup, files), cohort, executor)
+    )
+
+
+def by_samples(
+    job_for: Callable[[list[CohortFile]], Callable[[], T]],
+    cohort: Cohort,
+    executor: Executor | None,
+) -> list[T]:
+    """Run a job on each set of files that shares no sample with the rest."""
     sets = linked([file.samples for file in cohort.files])
     groups = [[cohort.files[place] for place in places] for places in sets]
     sizes = [sum(file.events for file in files) for files in groups]
-    jobs = [partial(_fit, cleanup, files) for files in groups]
-    return steps.with_fits(cleanup, spread("Cleaning files", jobs, sizes, executor))
+    return spread("Cleaning files", [*map(job_for, groups)], sizes, executor)
 
 
-def _fit(cleanup: Cleanup, files: Sequence[CohortFile]) -> steps.Fits:
+def fit_files(cleanup: Cleanup, files: Sequence[CohortFile]) -> steps.Fits:
+    """Stream some files, and fit their new samples."""
     with naming_files(files):
         return steps.new_fits(cleanup, pl.concat([file.scan() for file in files], parallel=False))
 

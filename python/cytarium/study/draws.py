@@ -5,7 +5,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -28,6 +28,8 @@ NEEDED_CELLS = 2000
 
 ROW = "cells_row"
 """The column of a draw that has each cell's row in the run's cells."""
+Draw: TypeAlias = tuple[pl.DataFrame, int]
+"""The cells drawn from one file, and the number that it has."""
 
 
 @dataclass(frozen=True)
@@ -67,8 +69,60 @@ class Carried:
 
 
 @dataclass(frozen=True)
+class Request:
+    """What to draw from each sample."""
+
+    markers: Sequence[str]
+    quota: int
+    seed: int
+    carried: Carried
+    only: pl.Expr | None = None
+
+    @classmethod
+    def of(cls, cohort: Cohort, markers: Sequence[str], seed: int, carried: Carried) -> Self:
+        """Ask for all the cells of a small cohort, and otherwise the same number of each sample."""
+        budget = min(_CELLS, _VALUES // len(markers))
+        each = max(budget // len(cohort.samples), _CELLS_PER_SAMPLE)
+        return cls(markers, budget if cohort.events <= budget else each, seed, carried)
+
+    def of_file(self, file: CohortFile) -> Self:
+        """Leave out what concerns other files, before this goes to a worker."""
+        return replace(self, carried=self.carried.of_file(file))
+
+    def draw(
+        self, preprocessing: Preprocessing, file: CohortFile, held: pl.DataFrame | None = None
+    ) -> Draw:
+        """Draw from one file, whose events may be `held` already."""
+        markers, carried, seed = self.markers, self.carried, self.seed
+        checked = distinct(markers, preprocessing.markers)
+        with naming_files([file]):
+            lazy = preprocessing.passing(
+                carried.added(file.scan() if held is None else held.lazy())
+            )
+            lazy = lazy.drop(ROW, strict=False).with_row_index(ROW).cast({ROW: pl.Int64})
+            lazy = lazy if self.only is None else lazy.filter(self.only)
+            lazy = lazy.select(by_name(checked, carried.names))
+            cells = lazy.collect() if file.events <= room_for(len(checked)) else lazy
+            if len(file.samples) == 1:
+                total = sampling.count_cells(cells)
+                pick: sampling.Picker = sampling.pick_rows(sampling.choose(total, self.quota, seed))
+            else:
+                groups = sampling.groups_of(cells, "sample")
+                total, pick = (
+                    int(groups.sizes.sum()),
+                    sampling.pick_per_group(groups, self.quota, seed),
+                )
+            if not total:
+                return pl.DataFrame(), 0
+            values, labels = sampling.draw(cells, checked, carried.names, pick)
+        drawn = pl.DataFrame([*map(pl.Series, markers, values), *labels])
+        curves = {name: t for name, t in preprocessing.panel.transforms.items() if name in markers}
+        return transformed(drawn, curves) if curves else drawn, total
+
+
+@dataclass(frozen=True)
 class Drawn:
-    """All the cells of a small cohort, and otherwise the same number from each sample."""
+    """The cells that a `Request` gives."""
 
     cells: pl.DataFrame
     total: int
@@ -79,29 +133,27 @@ class Drawn:
         cls,
         cohort: Cohort,
         preprocessing: Preprocessing,
-        markers: Sequence[str],
-        seed: int,
+        request: Request,
         executor: Executor | None,
-        carried: Carried | None = None,
+        done: Mapping[str, Draw] | None = None,
     ) -> Self:
-        """Read every file, and transform the drawn cells, with no correction.
+        """Read the files that are not `done`, and transform the drawn cells, with no correction.
 
         A value that is not finite stops the run here.
         """
-        budget = min(_CELLS, _VALUES // len(markers))
-        each = max(budget // len(cohort.samples), _CELLS_PER_SAMPLE)
-        files, carried = [file for file in cohort.files if file.events], carried or Carried()
+        files, carried, seed = [f for f in cohort.files if f.events], request.carried, request.seed
 
-        def draw(quota: int, only: pl.Expr | None) -> list[tuple[pl.DataFrame, int]]:
-            job = partial(_draw, preprocessing, markers, quota, seed, only)
-            jobs = [partial(job, file, carried.of_file(file)) for file in files]
-            return spread("Sampling files", jobs, [file.events for file in files], executor)
+        def draw(request: Request, done: Mapping[str, Draw]) -> list[Draw]:
+            left = [file for file in files if file.name not in done]
+            jobs = [partial(request.of_file(file).draw, preprocessing, file) for file in left]
+            new = iter(spread("Sampling files", jobs, [file.events for file in left], executor))
+            return [done.get(file.name) or next(new) for file in files]
 
-        def numbered(found: list[tuple[pl.DataFrame, int]]) -> list[pl.DataFrame]:
+        def numbered(found: list[Draw]) -> list[pl.DataFrame]:
             parts = zip(found, starts, strict=True)
             return [own.with_columns(pl.col(ROW) + start) for (own, count), start in parts if count]
 
-        found = draw(budget if cohort.events <= budget else each, None)
+        found = draw(request, done or {})
         *starts, total = accumulate((count for _, count in found), initial=0)
         if not total:
             raise ValueError(_why_empty(cohort, preprocessing))
@@ -109,7 +161,8 @@ class Drawn:
         scarce = [t for t in carried.needed if cells.select(t.sum()).item() < NEEDED_CELLS]
         if scarce and len(cells) < total:
             wanted = pl.any_horizontal(scarce)
-            more = pl.concat([cells.clear(), *numbered(draw(max(each, NEEDED_CELLS), wanted))])
+            again = replace(request, quota=max(request.quota, NEEDED_CELLS), only=wanted)
+            more = pl.concat([cells.clear(), *numbered(draw(again, {}))])
             # Any more would distort the frequencies that the fits learn.
             kinds = (np.flatnonzero(more.select(test).to_series()) for test in scarce)
             rows = [own[sampling.choose(len(own), NEEDED_CELLS, seed)] for own in kinds]
@@ -126,32 +179,3 @@ def _why_empty(cohort: Cohort, preprocessing: Preprocessing) -> str:
     passed = f" {'and' if met else 'that'} pass the clean-up" * bool(cleaned)
     units = " Conditions and gates are on values before their transform." * bool(met or passed)
     return f"The files hold no events{met}{passed}.{units}"
-
-
-def _draw(
-    preprocessing: Preprocessing,
-    markers: Sequence[str],
-    quota: int,
-    seed: int,
-    only: pl.Expr | None,
-    file: CohortFile,
-    carried: Carried,
-) -> tuple[pl.DataFrame, int]:
-    checked = distinct(markers, preprocessing.markers)
-    with naming_files([file]):
-        lazy = preprocessing.passing(carried.added(file.scan())).drop(ROW, strict=False)
-        lazy = lazy.with_row_index(ROW).cast({ROW: pl.Int64})
-        lazy = (lazy if only is None else lazy.filter(only)).select(by_name(checked, carried.names))
-        cells = lazy.collect() if file.events <= room_for(len(checked)) else lazy
-        if len(file.samples) == 1:
-            total = sampling.count_cells(cells)
-            pick: sampling.Picker = sampling.pick_rows(sampling.choose(total, quota, seed))
-        else:
-            groups = sampling.groups_of(cells, "sample")
-            total, pick = int(groups.sizes.sum()), sampling.pick_per_group(groups, quota, seed)
-        if not total:
-            return pl.DataFrame(), 0
-        values, labels = sampling.draw(cells, checked, carried.names, pick)
-    drawn = pl.DataFrame([*map(pl.Series, markers, values), *labels])
-    curves = {name: t for name, t in preprocessing.panel.transforms.items() if name in markers}
-    return transformed(drawn, curves) if curves else drawn, total

@@ -26,7 +26,7 @@ from cytarium.som.model import Som
 from cytarium.som.selection import Selection
 from cytarium.study import cleaning
 from cytarium.study.correcting import Batching
-from cytarium.study.draws import Carried, Drawn
+from cytarium.study.draws import Carried, Drawn, Request
 from cytarium.study.export import write_gates
 from cytarium.study.folder import MODEL, signature
 from cytarium.study.preprocessing import Preprocessing, open_files
@@ -194,7 +194,8 @@ class Study(Model):
         carried = (
             batching.carried if batching else Carried({n: by_name(n).as_expr() for n in batch})
         )
-        cells = Drawn.of(cohort, study.preprocessing(cohort), markers, 0, executor, carried).cells
+        request = Request.of(cohort, markers, 0, carried)
+        cells = Drawn.of(cohort, study.preprocessing(cohort), request, executor).cells
         if self.correction:
             correction = batching.extend(self.correction, cells) if batching else self.correction
             study, cells = replace(study, correction=correction), correction.apply(cells)

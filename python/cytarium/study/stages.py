@@ -14,11 +14,11 @@ from cytarium._base.groups import distinct
 from cytarium._base.runtime import release_memory
 from cytarium._base.spreadsheets import write_table
 from cytarium.cleanup import Cleanup
-from cytarium.study import cleaning, fitting
+from cytarium.study import first_pass, fitting
 from cytarium.study import parts as part_files
 from cytarium.study.command import Command
 from cytarium.study.doubts import Checks
-from cytarium.study.draws import Carried, Drawn
+from cytarium.study.draws import Carried, Drawn, Request
 from cytarium.study.folder import MODEL, PANEL, TRAINING, digest, signature
 from cytarium.study.gathering import added_up
 from cytarium.study.jobs import spread
@@ -54,26 +54,33 @@ def fit(
             plan.log.note(note)
         return Study.load(model), saved
     earlier = len(plan.log.notes)
-    if cleanup:
-        cleanup = cleaning.fitted(cleanup, plan.cohort, plan.executor)
-        if not plan.preprocessing.conditions:
-            writer.start(pictures.of_few_samples(cleanup, plan.cohort))
-    study = _fit(plan, settings, cleanup, *draws)
+    study = _fit(plan, settings, cleanup, writer, *draws)
     notes.write_text(json.dumps(plan.log.notes[earlier:]))
     replace(study, origins=origins_of(plan.cohort)).save(model)
     return Study.load(model), saved
 
 
 def _fit(
-    plan: Plan, settings: FitSettings, cleanup: Cleanup | None, uncorrected: Path, training: Path
+    plan: Plan,
+    settings: FitSettings,
+    cleanup: Cleanup | None,
+    writer: ReportWriter,
+    uncorrected: Path,
+    training: Path,
 ) -> Study:
-    preprocessing = replace(plan.preprocessing, cleanup=cleanup)
+    cohort, preprocessing = plan.cohort, plan.preprocessing
     gating, batching, carried = settings.gating, settings.batching, Carried()
     markers = preprocessing.markers if batching else preprocessing.panel.lineage
     markers = distinct(markers, gating.table.markers if gating else None)
     for guide in (gating, batching):
         carried |= guide.carried if guide else Carried()
-    drawn = Drawn.of(plan.cohort, preprocessing, markers, settings.seed, plan.executor, carried)
+    request, done = Request.of(cohort, markers, settings.seed, carried), None
+    if cleanup:
+        cleanup, done = first_pass.cleaned(cleanup, cohort, preprocessing, request, plan.executor)
+        preprocessing = replace(preprocessing, cleanup=cleanup)
+        if not preprocessing.conditions:
+            writer.start(pictures.of_few_samples(cleanup, cohort))
+    drawn = Drawn.of(cohort, preprocessing, request, plan.executor, done)
     plan.require_design(drawn.cells["sample"].unique())
     aligning = f"a correction for {batching.batch!r}, then " if batching else ""
     plan.log.say(f"Fitting {aligning}the map{' and the gates' * bool(gating)}.")

@@ -5,12 +5,10 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import partial
-from multiprocessing import current_process
 from pathlib import Path
 
-from cytarium._base.processes import process_pool
+from cytarium._base.drawers import drawers
 from cytarium._base.progress import progress
-from cytarium._base.runtime import threads
 from cytarium.study.command import Command
 from cytarium.study.folder import FIGURES, PICTURE, REPORT
 from cytarium.study.jobs import FOREVER, on_worker
@@ -21,8 +19,7 @@ from cytarium.study.report.drawing import MAIN, Image, Picture
 from cytarium.study.report.page import render
 from cytarium.study.report.pictures import pictures
 
-_MOST_PROCESSES, _MOST_WORKERS = 3, 32
-_DRAWING = ("cytarium.plot", "cytarium.study.report.svg", __name__)
+_MOST_WORKERS = 32
 
 
 class ReportWriter(ExitStack):
@@ -35,14 +32,10 @@ class ReportWriter(ExitStack):
         super().__init__()
         self._folder = folder
         self._started: dict[str, Future[Image | None]] = {}
-        self._pool, self._helps, count = executor, executor is None, _MOST_WORKERS
-        # A daemon, such as a Dask worker, may have no children.
-        if executor is None and not current_process().daemon:
-            with suppress(OSError):
-                if count := min(threads() - 1, _MOST_PROCESSES):
-                    # Each thread of polars would read ahead, into memory of its own.
-                    pool = process_pool(count, *_DRAWING, POLARS_MAX_THREADS="1")
-                    self._pool = self.enter_context(pool)
+        self._helps = executor is None
+        self._pool, count = (
+            self.enter_context(drawers()) if self._helps else (executor, _MOST_WORKERS)
+        )
         # A picture waits here until a process is free, so that this one can still take it.
         self._feeders = ThreadPoolExecutor(max(count, 1))
         self.callback(self._feeders.shutdown, wait=False, cancel_futures=True)
