@@ -130,7 +130,7 @@ class Groups:
             return np.concatenate([self.index(part) for part in piece.iter_slices(_SLICE)])
         (first, levels), *rest = self._levels.items()
         found = codes(piece.get_column(first), levels)
-        for (name, levels), known in zip(rest, self._steps, strict=True):
+        for (name, levels), known in zip(rest, self._steps if rest else (), strict=True):
             found = _refine(found, codes(piece.get_column(name), levels), len(levels), known)
         return found
 
@@ -158,7 +158,8 @@ class Groups:
 
     @cached_property
     def _levels(self) -> dict[str, pl.Series]:
-        return {column.name: levels_of(column) for column in self.keys}
+        alone = self.keys.width == 1
+        return {column.name: column if alone else levels_of(column) for column in self.keys}
 
     @cached_property
     def _steps(self) -> list[pl.Series]:

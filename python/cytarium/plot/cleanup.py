@@ -120,7 +120,7 @@ def time_traces(
     sizes = _sizes(cleanup, events, samples)
     figure, panels = figures.fixed_panels([1] * len(sizes), 1.95, 0.95, margin=1.15)
     places = dict(zip(sizes, panels, strict=True))
-    for name, drawn, steps in _drawn(cleanup, events, sizes, channels.watched, _EVENTS):
+    for name, drawn, steps in _drawn(cleanup, events, sizes, channels.watched, _EVENTS // 2):
         axes, (gate, why, _) = places[name], steps["time"]
         clock = clock_of(drawn, channels.clocks)
         drawn = subset(drawn, in_order(drawn[clock]))

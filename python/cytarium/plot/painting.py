@@ -93,14 +93,14 @@ def show_markers(panels: list[Axes], canvas: Canvas, size: int, contours: bool) 
 
 def density_scale(densities: Doubles) -> ScalarMappable:
     """Return a scale that is bent just enough for sparse regions to show beside the peaks."""
-    peak, middle = np.maximum(_heights(densities, 0.02, 0.5), 1e-12)
+    peak, middle = np.maximum(_heights(densities[..., ::2, ::2], 0.02, 0.5), 1e-12)
     typical = np.clip(middle / peak, 0.1, 0.45)
     return ScalarMappable(PowerNorm(np.log(0.45) / np.log(typical), 0, peak), DENSITY)
 
 
 def contour_levels(densities: Doubles) -> list[float]:
     """Return the heights whose contours enclose set shares of the cells."""
-    return sorted({*_heights(densities, *_ENCLOSED)})
+    return sorted({*_heights(densities[..., ::2, ::2], *_ENCLOSED)})
 
 
 def show_image(axes: Axes, canvas: Canvas, pixels: NDArray[np.uint8]) -> None:

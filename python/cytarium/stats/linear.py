@@ -198,7 +198,6 @@ def _prior(data: Measured, fit: Solution) -> Prior:
 
     A row counts by the share of its variance that is biological, as it tells only of that part.
     """
-    from scipy.optimize import brentq
     from scipy.special import digamma, zeta
 
     rows = _telling(data, fit)
@@ -226,7 +225,10 @@ def _prior(data: Measured, fit: Solution) -> Prior:
     # A few rows cannot show that variances are alike, so their spread is at least its own error.
     error = np.sqrt(say**2 @ (2 * noise**2 + 6 * zeta(4, df / 2)))
     spread = min(max(excess, error) / (say @ own**2), 1e4)
-    half = np.exp(brentq(lambda x: zeta(2, np.exp(x)) - spread, -6, 30))
+    # Newton's steps on 1 / trigamma, which is nearly straight. scipy's solvers import slowly.
+    half = 0.5 + 1 / spread
+    for _ in range(20):
+        half += zeta(2, half) * (zeta(2, half) / spread - 1) / (2 * zeta(3, half))
     # Nor is their centre known: each other row is worth a degree of freedom at most.
     return Prior(centre * np.exp(digamma(half)) / half, min(2 * half, 1 / (say @ say) - 1))
 

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.backends.backend_mixed import MixedModeRenderer
 from matplotlib.backends.backend_svg import RendererSVG
 from matplotlib.figure import Figure
+from matplotlib.textpath import text_to_path
 from matplotlib.transforms import Affine2D
 from PIL.Image import fromarray
 
@@ -19,9 +21,15 @@ _POINTS = 72
 _CELLS = "cells"
 # XML allows none of these.
 _CONTROLS, _NONCHARACTERS = bytes({*range(32)} - {*b"\t\n\r"}), "\ufffe\uffff"
+_remembered = lru_cache(4096)(text_to_path.get_text_width_height_descent)
 
 
 class _Renderer(RendererSVG):
+    def get_text_width_height_descent(self, s: str, prop: Any, ismath: Any) -> Any:
+        """Remember sizes between figures, but for text that may have to warn of its font."""
+        measure = _remembered if s.isascii() else text_to_path.get_text_width_height_descent
+        return measure(s, prop, ismath)
+
     def draw_image(self, gc: Any, x: float, y: float, im: Any, transform: Any = None) -> None:
         """Pack cells as JPEG, which is far quicker than PNG and about half its size."""
         if gc.get_gid() != _CELLS or transform is None:
