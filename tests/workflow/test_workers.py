@@ -65,6 +65,20 @@ def test_workers_fit_the_models_and_send_their_notes(dirty, tmp_path, quick, mon
     assert there["notes"] == here["notes"] != []
 
 
+def test_workers_adapt_a_study_to_new_batches(dirty, tmp_path, quick, monkeypatch):
+    first, later = (sorted(dirty.folder.glob(f"P{some}_*")) for some in ("[12]", "3"))
+    options = {**dirty.options, "batch": "patient", "table": cy.datasets.marker_table(8)}
+    study = quick(first, tmp_path / "first", **options)[0].study
+    options = {"samples": dirty.options["samples"], "log": print}
+    here = cy.apply(study, later, tmp_path / "here", **options).study
+    assert len(here.correction.batches) == len(study.correction.batches) + 1
+    monkeypatch.setattr(cy.Mondrian, "adapt", None)
+    monkeypatch.setattr(cy.BatchCorrection, "extend", None)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
+        cy.apply(study, later, tmp_path / "there", executor=executor, **options)
+    assert_same(tmp_path / "there", tmp_path / "here")
+
+
 @pytest.mark.posix
 def test_ctrl_c_does_not_wait_for_a_worker(tmp_path):
     released, idle = threading.Event(), ThreadPoolExecutor(1)

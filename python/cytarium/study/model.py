@@ -1,8 +1,9 @@
 """The `Study` model: everything between a file and its labelled cells."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -183,12 +184,16 @@ class Study(Model):
 
     def adapted(self, cohort: Cohort, executor: Executor | None = None) -> Self:
         """Return a study that covers the cohort's new samples and batches too."""
+        return self._adapting(cohort, executor)()
+
+    def _adapting(self, cohort: Cohort, executor: Executor | None) -> Callable[[], Self]:
+        """Clean the files and draw from them. Return the rest of `adapted`, as one job."""
         study, batching, new = self, self._batching(cohort), self._new_samples(cohort)
         if self.cleanup:
             cleanup = cleaning.suited(self.cleanup, cohort, self.panel)
             study = replace(self, cleanup=cleaning.fitted(cleanup, cohort, executor))
         if not batching and not new:
-            return study
+            return partial(replace, study)
         markers = distinct(*(model.markers for model in (self.correction, self.gates) if model))
         batch = [self.correction.batch] if self.correction else []
         carried = (
@@ -196,6 +201,12 @@ class Study(Model):
         )
         request = Request.of(cohort, markers, 0, carried)
         cells = Drawn.of(cohort, study.preprocessing(cohort), request, executor).cells
+        return partial(study._extended, cohort, batching, new, cells)
+
+    def _extended(
+        self, cohort: Cohort, batching: Batching | None, new: list[str], cells: pl.DataFrame
+    ) -> Self:
+        study = self
         if self.correction:
             correction = batching.extend(self.correction, cells) if batching else self.correction
             study, cells = replace(study, correction=correction), correction.apply(cells)

@@ -213,7 +213,7 @@ def apply(
         settings = {"samples": samples, **reading, "clean": clean, "gate": gate, "anchor": anchor}
         settings |= {**design, "color": color, "device": device, "out": out}
         with folder.working(), ReportWriter(executor, folder.staged) as writer:
-            study = study.adapted(cohort, executor)
+            study = stages.adapt(plan, study)
             return stages.finish(
                 plan, study, Command("apply", [model, *paths], settings), writer, []
             )

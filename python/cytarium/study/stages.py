@@ -2,6 +2,8 @@
 
 import json
 import shutil
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -109,6 +111,15 @@ def _fit_drawn(
     return fitting.fit(drawn, preprocessing, settings, plan.device)
 
 
+def adapt(plan: Plan, study: Study) -> Study:
+    """Return a saved study that covers the plan's new samples and batches too."""
+    return plan.delegate(_call, study._adapting(plan.cohort, plan.executor))
+
+
+def _call(_: Plan, job: Callable[[], Study]) -> Study:
+    return job()
+
+
 def finish(
     plan: Plan, study: Study, command: Command, writer: ReportWriter, saved: list[Path]
 ) -> Results:
@@ -142,6 +153,10 @@ def finish(
         write_table(table, staged / f"{name}.csv")
     record = {"command": command.line(), "design": plan.comparison and vars(plan.comparison)}
     plan.folder.publish(record | {"notes": log.notes}, log.note)
+    # What the workers leave goes with the rest of the saved steps.
+    with suppress(Exception):
+        removals = [partial(shutil.rmtree, part.path) for part in parts]
+        spread("Tidying up", removals, [part.events for part in parts], plan.executor)
     return Results(plan.folder.path, study, contents.tables)
 
 
