@@ -121,12 +121,19 @@ def _off_rate(time: Doubles, size: int, count: int) -> tuple[Mask, Mask]:
 
 def _best_stretches(gains: np.ndarray, cost: float) -> Mask:
     """Return the stretches along the first axis with the greatest gain, less `cost` for each."""
+    # Few series have any stretch that repays its cost, and only those are searched.
+    sums, found = gains.cumsum(axis=0), np.zeros(gains.shape, bool)
+    hopeful = (sums - np.minimum.accumulate(np.minimum(sums, 0))).max(axis=0) > 0.99 * cost
+    if not hopeful.any():
+        return found
+    gains = gains[:, hopeful]
     both = np.stack([gains, gains[::-1]], axis=1)
     # How much better it is to be in a stretch than not, given the bins before, or those after.
     lead = np.full_like(both, -cost)
     for i in range(1, len(gains)):
         np.maximum(np.minimum(lead[i - 1] + both[i - 1], 0), -cost, out=lead[i])
-    return np.asarray(lead[:, 0] + gains + lead[::-1, 1] + cost > 0)
+    found[:, hopeful] = lead[:, 0] + gains + lead[::-1, 1] + cost > 0
+    return found
 
 
 def _runs(mask: Mask) -> list[list[int]]:

@@ -28,6 +28,8 @@ from cytarium.transforms.columns import allocate
 
 AT_LIMIT = "at_limit"
 _PROBE_RUNS = 8
+# A file of so few values is read whole sooner than in those runs.
+_SMALL_VALUES = 1 << 20
 # Values in a batch: of a stream, and of a legacy file, whose bits take a byte each.
 _BATCH_VALUES, _LEGACY_VALUES = 1 << 22, 1 << 18
 
@@ -124,7 +126,10 @@ class FcsFile(Source):
         runs = 1 if self.events <= count else _PROBE_RUNS
         length = min(count, self.events) // runs
         starts = np.linspace(0, self.events - length, runs).astype(int).tolist()
-        return np.concatenate([as_matrix(self.read(names, start, length)) for start in starts])
+        if self.events * len(self.columns) > _SMALL_VALUES:
+            return np.concatenate([as_matrix(self.read(names, start, length)) for start in starts])
+        whole = as_matrix(self.read(names, 0, self.events))
+        return np.concatenate([whole[start : start + length] for start in starts])
 
     def read(
         self,
