@@ -10,7 +10,7 @@ from cytarium._base.processes import process_pool
 from cytarium._base.runtime import threads
 
 _MOST = 3
-_MODULES = ("cytarium.plot", "cytarium.study.report.svg", "cytarium.study.report.drawing")
+_MODULES = ("cytarium.study.report.drawing", "cytarium.study.report.svg", "scipy.cluster.hierarchy")
 _running: ContextVar[tuple[Executor | None, int]] = ContextVar("drawers")
 
 

@@ -49,7 +49,9 @@ class _Ruler(Artist):
             if abs(place - (low + high) / 2) <= 0.500001 * (high - low)
         ]
         outer = {*ticks[:1], *ticks[-1:], *sorted(ticks, key=lambda tick: _width(tick[1]))[-1:]}
-        boxes = [self._moved(*tick).label1.get_window_extent(renderer) for tick in outer]
+        # Any slanted label may reach furthest to the side.
+        measured = ticks if self._tick.label1.get_rotation() % 90 else outer
+        boxes = [self._moved(*tick).label1.get_window_extent(renderer) for tick in measured]
         corners = Bbox.union([axis.axes.bbox, *boxes]).get_points()
         # A formatter may leave a power of ten, or a common term, out of its labels.
         offset = formatter.get_offset()
