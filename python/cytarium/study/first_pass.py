@@ -29,7 +29,7 @@ def cleaned(
     found = cleaning.by_samples(
         lambda files: partial(read, request.of_file(files[0]), files), cohort, executor
     )
-    fitted, draws = steps.with_fits(cleanup, [fits for fits, _ in found]), {}
+    fitted, draws = steps.with_fits(cleanup, [fits for fits, _ in found]), dict[str, Draw]()
     for fits, drawn in found:
         alone = steps.with_fits(cleanup, [fits])
         if all(alone.gates_of(sample) == fitted.gates_of(sample) for sample in alone.samples):
