@@ -1,6 +1,7 @@
 """Groups of cells that share the values of some columns, and each cell's place among them."""
 
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any, Self, TypeAlias
 
@@ -12,6 +13,7 @@ from polars.selectors import by_name
 from cytarium._base.cells import Cells, Floats, Frame, frames, schema_of
 from cytarium._base.checks import listing, require_columns
 from cytarium._base.progress import progress
+from cytarium._base.runtime import threads
 from cytarium._core import NotFinite
 
 Codes: TypeAlias = NDArray[np.uint32]
@@ -20,8 +22,8 @@ Doubles: TypeAlias = NDArray[np.float64]
 
 # Integers under this are looked up in an array rather than searched for.
 _DIRECT = 1 << 22
-# Rows indexed at one time, which bounds the working memory.
-_SLICE = 1 << 19
+# Rows indexed at one time by each of a few threads, which bounds the working memory.
+_SLICE, _SLICES_AT_ONCE = 1 << 18, 4
 
 
 def distinct(*names: str | Iterable[str] | None) -> list[str]:
@@ -127,7 +129,9 @@ class Groups:
     def index(self, piece: pl.DataFrame) -> Codes:
         """Return the group of each row of `piece`, or `len(self)` if it has none."""
         if len(piece) > _SLICE:
-            return np.concatenate([self.index(part) for part in piece.iter_slices(_SLICE)])
+            # Polars looks text up on one thread.
+            with ThreadPoolExecutor(min(threads(), _SLICES_AT_ONCE)) as pool:
+                return np.concatenate([*pool.map(self.index, piece.iter_slices(_SLICE))])
         (first, levels), *rest = self._levels.items()
         found = codes(piece.get_column(first), levels)
         for (name, levels), known in zip(rest, self._steps if rest else (), strict=True):

@@ -71,10 +71,8 @@ class Mixtures:
 
         # A box whose mean is on a soft edge may be just the tail of the cells beyond that wall. It
         # names no cell that lies further outside the wall than its mean lies inside.
-        wall, mean = (
-            fixed.EDGE / (fixed.EDGE + 0.5),
-            (self.means[:, rows, markers] - starts) * slopes,
-        )
+        wall = fixed.EDGE / (fixed.EDGE + 0.5)
+        mean = (self.means[:, rows, markers] - starts) * slopes
         reaches = np.where(mean > 0, np.maximum(2 * wall - mean, wall), np.inf)
 
         # A population is of no type to the extent that its median has lost a sign of every box.
