@@ -20,7 +20,7 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
 from matplotlib.textpath import text_to_path
-from matplotlib.ticker import FixedFormatter, FixedLocator, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Bbox, ScaledTranslation, blended_transform_factory, offset_copy
 from numpy.typing import ArrayLike
 
@@ -304,14 +304,8 @@ def rows_height(count: int) -> float:
 def name_rows(axes: Axes, names: Sequence[str], label: str) -> None:
     """Name the rows from the top down: all of them, or evenly spaced ones if there are many."""
     step = math.ceil(len(names) / MAX_ROWS)
-    _name_ticks(axes.yaxis, names, step)
+    axes.set_yticks(range(0, len(names), step), names[::step])
     axes.set(ylim=(len(names) - 0.5, -0.5), ylabel=label)
-
-
-def _name_ticks(axis: Axis, names: Sequence[str], step: int) -> None:
-    """As `set_ticks` does, but with no tick made before it is drawn."""
-    axis.set_major_locator(FixedLocator(range(0, len(names), step)))
-    axis.set_major_formatter(FixedFormatter(names[::step]))
 
 
 def grid(
@@ -325,8 +319,7 @@ def grid(
     )
     slots = figure.add_gridspec(1, len(widths), width_ratios=widths, wspace=0)
     table, *sides = (tidy(figure.add_subplot(slots[i])) for i in range(len(widths)))
-    _name_ticks(table.xaxis, columns, 1)
-    table.tick_params("x", labelrotation=90)
+    table.set_xticks(range(len(columns)), columns, rotation=90)
     name_rows(table, names, label)
     table.set_xlim(-0.5, len(columns) - 0.5)
     table.tick_params(length=0)
