@@ -1,5 +1,8 @@
 import json
+import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from functools import wraps
 from pathlib import Path
 
 import polars as pl
@@ -90,6 +93,7 @@ def made(monkeypatch):
     """The files that were labelled. The third is interrupted."""
     names, finish = [], Labelling.finish
 
+    @wraps(finish)
     def counted(labelling, part):
         names.append(part.spans[0].file.name)
         if len(names) == 3:
@@ -114,6 +118,42 @@ def test_a_stopped_run_resumes_without_redoing_files(small, tmp_path, quick, mad
     assert len(list(out.iterdir())) == len(contents(out))
     unbroken, _ = quick(small.folder, tmp_path / "unbroken", table=small.table)
     assert_frame_equal(resumed.cells, unbroken.cells, check_exact=True)
+
+
+@pytest.mark.parametrize("workers", ["before", "after"])
+def test_a_run_resumes_with_or_without_workers(small, tmp_path, quick, made, workers):
+    with ThreadPoolExecutor(1) as executor:
+        on = {"before": None, "after": None, workers: executor}
+        with pytest.raises(KeyboardInterrupt):
+            quick(small.folder, out := tmp_path / "out", executor=on["before"])
+        _, printed = quick(small.folder, out, executor=on["after"])
+    assert "of 4 files done" in printed
+    quick(small.folder, unbroken := tmp_path / "unbroken")
+    for name in ("cells.parquet", "artifacts.parquet"):
+        assert (out / name).read_bytes() == (unbroken / name).read_bytes()
+
+
+@pytest.mark.parametrize(("left", "redone"), [(0, 4), (0.75, 3)])
+def test_a_resumed_run_labels_again_the_cells_that_are_lost(
+    small, tmp_path, quick, made, left, redone
+):
+    with pytest.raises(KeyboardInterrupt):
+        quick(small.folder, out := tmp_path / "out")
+    (cells,) = out.rglob("cells.parquet")
+    os.truncate(cells, int(left * cells.stat().st_size)) if left else cells.unlink()
+    resumed, _ = quick(small.folder, out)
+    assert len(made[3:]) == redone
+    assert_frame_equal(resumed.cells, quick(small.folder, tmp_path / "unbroken")[0].cells)
+
+
+def test_a_run_without_workers_writes_its_cells_to_one_file(small, tmp_path, quick, made):
+    with pytest.raises(KeyboardInterrupt):
+        quick(small.folder, out := tmp_path / "out")
+    (cells,) = out.rglob("*cells.parquet")
+    first, inode = cells.read_bytes(), cells.stat().st_ino
+    quick(small.folder, out)
+    assert (out / "cells.parquet").read_bytes().startswith(first)
+    assert (out / "cells.parquet").stat().st_ino == inode
 
 
 @pytest.mark.parametrize("change", ["seed", "file", "sheet", "panel"])

@@ -78,12 +78,20 @@ def test_spliced_files_open_in_another_reader(tmp_path):
     reader = pytest.importorskip("pyarrow.parquet")
     kinds = pl.Series(["b", None, "a"] * 100, dtype=pl.Enum(["b", "a"]))
     whole = pl.DataFrame({"x": range(300), "kind": kinds, "text": kinds.cast(pl.String)})
-    paths = [tmp_path / f"{index}.parquet" for index in range(3)]
-    for path, piece in zip(paths, (whole[:0], whole[:250], whole[250:]), strict=True):
-        piece.write_parquet(path, row_group_size=100)
-    _core.splice_parquet(paths, joined := tmp_path / "joined.parquet", print)
+    joined, sizes = tmp_path / "joined.parquet", []
+    with joined.open("wb") as file:
+        for piece in (whole[:0], whole[:250], whole[250:]):
+            piece.write_parquet(file, row_group_size=100)
+            sizes.append(file.tell() - sum(sizes))
+        file.write(b"the start of a piece that was never finished" * 1000)
+    _core.splice_parquet(joined, sizes)
     assert_frame_equal(pl.read_parquet(joined), whole)
     assert pl.scan_parquet(joined).filter(pl.col("x") > 260).collect().height == 39
     assert reader.read_table(joined).to_pylist() == whole.to_dicts()
+    once = joined.read_bytes()
+    _core.splice_parquet(joined, sizes)
+    assert joined.read_bytes() == once
+    with pytest.raises(OSError, match="footer"):
+        _core.splice_parquet(joined, [sizes[0] + 1])
     with pytest.raises(FileNotFoundError):
-        _core.splice_parquet([tmp_path / "absent"], joined, print)
+        _core.splice_parquet(tmp_path / "absent", sizes)

@@ -8,7 +8,6 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import psutil
 import pytest
-from polars.testing import assert_frame_equal
 
 import cytarium as cy
 from cytarium._base.progress import progress
@@ -27,10 +26,8 @@ def finished(out):
 
 
 def assert_same(out, expected):
-    for path in [*expected.glob("*.csv"), *expected.glob("*.npz")]:
+    for path in [*expected.glob("*.csv"), *expected.glob("*.npz"), *expected.glob("*.parquet")]:
         assert (out / path.name).read_bytes() == path.read_bytes(), path.name
-    cells = (cy.study.parts.scan([folder / "cells.parquet"]) for folder in (out, expected))
-    assert_frame_equal(*cells, check_exact=True)
     assert not list(out.glob(".*"))
 
 

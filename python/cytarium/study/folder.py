@@ -144,22 +144,25 @@ class Folder:
             shutil.rmtree(path) if path.is_dir() else path.unlink()
         return len(stale)
 
-    def publish(self, record: Mapping[str, Any], say: Callable[[str], None]) -> None:
-        """Move the staged files into the folder, in place of an earlier run's."""
+    def publish(
+        self, record: Mapping[str, Any], say: Callable[[str], None], saved: Iterable[Path] = ()
+    ) -> None:
+        """Move the staged files, and some `saved` ones, into the place of an earlier run's."""
         drawn = sorted(f"{FIGURES}/{path.name}" for path in self.staged.glob(f"{FIGURES}/*"))
         earlier = filter(re.compile(rf"{FIGURES}/\w+\.svg").fullmatch, _written(self.path))
         self._names += dict.fromkeys([*drawn, *earlier])
         if drawn:
             (self.path / FIGURES).mkdir(exist_ok=True)
         staged = {name: self.staged / name for name in self._names if (self.staged / name).exists()}
+        staged |= {path.name: path for path in saved}
         signatures = {name: signature(path) for name, path in staged.items()}
         whole = {"cytarium": __version__, **record, "files": signatures}
         text = json.dumps(whole, indent=2, ensure_ascii=False, default=str)
         (self.staged / RECORD).write_text(text + "\n", "utf-8", "backslashreplace")
         for note in self._set_aside([RECORD, *staged]):
             say(note)
-        for name in (RECORD, *staged):
-            (self.staged / name).replace(self.path / name)
+        for name, path in ({RECORD: self.staged / RECORD} | staged).items():
+            path.replace(self.path / name)
 
     def _set_aside(self, coming: Collection[str]) -> list[str]:
         """Move all earlier results out of the way or, as Windows moves no open file, none."""

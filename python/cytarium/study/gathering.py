@@ -4,28 +4,27 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 from polars.selectors import by_name
 
-from cytarium._base.sampling import count_cells, pick_rows
+from cytarium._base.sampling import pick_rows, take_frame
 from cytarium.mondrian.model import Mondrian
 from cytarium.mondrian.proportions import Sums, proportions_of
 from cytarium.study import summaries
 from cytarium.study.doubts import Checks, checked_counts
-from cytarium.study.folder import ARTIFACTS, CELLS
 from cytarium.study.jobs import linked, spread
 from cytarium.study.model import Study
-from cytarium.study.parts import Part, gather, merge, saved, scan
+from cytarium.study.parts import Part, gather, saved
 from cytarium.study.plan import Plan
 from cytarium.study.report.contents import shown_rows
+from cytarium.study.splicing import Spliced
 from cytarium.study.summaries import POPULATIONS, Tables
 
 _LEVEL = 0.95
+# The draw for the pictures is shared among jobs of at least so many cells, up to so many jobs.
+_DRAWN_FROM, _DRAWING_JOBS = 1 << 20, 32
 _SUMMED = ("count", "uncovered", "events", "removed", "len")
 
 
@@ -49,24 +48,23 @@ class Gathered:
         study: Study,
         checks: Checks,
         parts: Sequence[Part],
+        spliced: Spliced,
         counts: pl.DataFrame,
         wanted: Collection[str],
     ) -> Self:
-        """Write the cells and the artifacts, take the medians left, and draw `wanted` columns."""
-        markers, staged = plan.preprocessing.markers, plan.folder.staged
+        """Take the medians that are left, and draw the `wanted` columns."""
+        jobs_for = partial(summaries.jobs_for, spliced, plan.preprocessing.markers)
         sets = ([parts[at] for at in places] for places in linked([p.samples for p in parts]))
         shared = [own for own in sets if not own[0].whole and saved(own, "counts")]
         of_samples = partial(summaries.sample_medians, study, checks)
-        merged = [CELLS, ARTIFACTS] if study.cleanup else [CELLS]
         kinds: list[Sequence[Callable[[], Any]]] = [
-            [partial(merge, parts, staged / name) for name in merged],
-            summaries.jobs_for(partial(summaries.profiles, study), parts, markers, POPULATIONS),
-            *(summaries.jobs_for(of_samples, own, markers) for own in shared),
-            _draws(saved(parts, CELLS), wanted),
+            jobs_for(partial(summaries.profiles, study), parts, POPULATIONS),
+            *(jobs_for(of_samples, own) for own in shared),
+            _draws(spliced.cells, int(counts["count"].sum()), wanted),
         ]
         jobs = [job for kind in kinds for job in kind]
         results = iter(spread("Gathering cells", jobs, [1] * len(jobs), plan.executor))
-        _, profiles, *medians, drawn = ([*islice(results, len(kind))] for kind in kinds)
+        profiles, *medians, drawn = ([*islice(results, len(kind))] for kind in kinds)
         shown = pl.concat(drawn, rechunk=True)
         return cls(
             parts, counts, summaries.joined(profiles), shown, [*map(summaries.joined, medians)]
@@ -98,12 +96,15 @@ def added_up(parts: Sequence[Part], name: str) -> pl.DataFrame:
     return table.group_by(~numbers, maintain_order=True).agg(numbers.sum()) if len(table) else table
 
 
-def _draws(paths: Sequence[Path], wanted: Collection[str]) -> list[Callable[[], pl.DataFrame]]:
-    columns = [name for name in scan(paths).collect_schema() if name in wanted]
-    sizes = [count_cells(scan([path])) for path in paths]
-    pick = pick_rows(shown_rows(sum(sizes), len(columns)))
-    return [partial(_take, p, columns, pick(range(n))) for p, n in zip(paths, sizes, strict=True)]
-
-
-def _take(path: Path, columns: Sequence[str], rows: NDArray[np.int64]) -> pl.DataFrame:
-    return scan([path]).select(by_name(columns)).collect()[rows]
+def _draws(
+    cells: pl.LazyFrame, total: int, wanted: Collection[str]
+) -> list[Callable[[], pl.DataFrame]]:
+    columns = [name for name in cells.collect_schema() if name in wanted]
+    pick, step = (
+        pick_rows(shown_rows(total, len(columns))),
+        max(_DRAWN_FROM, total // _DRAWING_JOBS),
+    )
+    return [
+        partial(take_frame, cells.slice(start, step), columns, pick(range(step)))
+        for start in range(0, total, step)
+    ]

@@ -15,8 +15,9 @@ from cytarium.quality import count_uncovered
 from cytarium.study.doubts import Checks
 from cytarium.study.folder import ARTIFACTS, CELLS
 from cytarium.study.model import Study
-from cytarium.study.parts import Load, Part, save
+from cytarium.study.parts import Load, Part, path_of, write
 from cytarium.study.preprocessing import Preprocessing, naming_files
+from cytarium.study.splicing import SPLICED, Splicer, save_pieces
 from cytarium.study.summaries import LABELS, Tables, labels_of, sample_medians
 
 _NEIGHBOURS = 40
@@ -33,6 +34,8 @@ class Labelling:
     events: int
     """Those of the whole study, which tell whether a GPU repays its start."""
     device: str
+    splicer: Splicer | None
+    """There is none on workers."""
 
     def finish(self, part: Part) -> None:
         """Save the part's cells, artifacts and counts, and its medians if it is whole."""
@@ -41,8 +44,12 @@ class Labelling:
                 tables, sums = self._joined(load)
                 with naming_files([span.file for span in part.spans]):
                     tables |= self._summed(tables, sums, part.whole)
+                pieces = {name: tables.pop(name) for name in SPLICED if name in tables}
                 for name, table in tables.items():
-                    save(table, draft, number, name)
+                    write(table, path_of(draft, number, name))
+                save_pieces(pieces, part, draft, number, self.splicer)
+        if self.splicer:
+            self.splicer.finished(part)
 
     def _joined(self, load: Load) -> tuple[Tables, Sums]:
         """Label file by file, so that one on another scale shows. This empties `load`."""

@@ -13,14 +13,15 @@ from cytarium.study.diagnosing import Batches
 from cytarium.study.doubts import Checks
 from cytarium.study.export import common_gates, write_gates
 from cytarium.study.findings import Evidence
-from cytarium.study.folder import CELLS, GATING_ML
+from cytarium.study.folder import GATING_ML
 from cytarium.study.gathering import Gathered, added_up
 from cytarium.study.log import Log, warnings_in
 from cytarium.study.model import Study
-from cytarium.study.parts import Part, scan
+from cytarium.study.parts import Part
 from cytarium.study.plan import Plan
 from cytarium.study.report.contents import Contents, for_drawing
 from cytarium.study.review import review_gates
+from cytarium.study.splicing import Spliced, splice
 from cytarium.study.summaries import Tables
 from cytarium.study.tables import tabulate
 
@@ -32,7 +33,7 @@ _LABEL_COLUMNS = ("label", "labels", "population", "cell_type", "celltype", "cel
 def gather_contents(
     plan: Plan, study: Study, checks: Checks, parts: Sequence[Part], counts: pl.DataFrame
 ) -> tuple[Gathered, Contents]:
-    """Merge the parts. The contents have their cells, and no table yet."""
+    """Splice the parts. The contents have their cells, and no table yet."""
     gates, comparison = study.gates, plan.comparison
     own = [plan.preprocessing.renamed.get(name, name) for name in plan.cohort.files[0].columns]
     labels = [n for n in own if n.casefold().removeprefix("input_") in _LABEL_COLUMNS]
@@ -41,16 +42,20 @@ def gather_contents(
     wanted = distinct(
         markers, labels, design, _descriptive(plan), plan.preprocessing.owned, "sample"
     )
-    gathered = Gathered.of(plan, study, checks, parts, counts, wanted)
-    cells = scan([plan.folder.staged / CELLS])
-    drawable = for_drawing(cells, labels, plan.color)
-    cells = cells.with_columns(drawable)
+    spliced = plan.delegate(_spliced, parts)
+    gathered = Gathered.of(plan, study, checks, parts, spliced, counts, wanted)
+    drawable = for_drawing(spliced.cells, labels, plan.color)
+    cells = spliced.cells.with_columns(drawable)
     shown = gathered.shown.with_columns(e for e in drawable if e.meta.output_name() in wanted)
     label = next((name for name in labels if 1 < shown[name].n_unique() <= _MOST_LABELS), None)
     color = plan.color or ("cell_type" if gates else label or "cluster")
     return gathered, Contents(
         study, cells, shown, gathered.total, comparison, label, color, plan.cohort
     )
+
+
+def _spliced(_: Plan, parts: Sequence[Part]) -> Spliced:
+    return splice(parts)
 
 
 class Analysed(NamedTuple):

@@ -8,13 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import polars as pl
 
-from cytarium import _core
-from cytarium._base.files import atomic
-from cytarium._base.progress import progress
 from cytarium.io import Cohort, CohortFile
 from cytarium.io.fcs.events import FcsFile
 from cytarium.io.paths import PARQUET_SUFFIXES
@@ -91,7 +88,7 @@ def stamp(file: CohortFile) -> str:
 
 
 def plan(cohort: Cohort, folder: Path, key: str) -> list[Part]:
-    """Cut the events into parts, in order, named by their files and by the `key` of the model."""
+    """Cut the events into parts, in order, each named by the `key` and the files up to it."""
     most = _most_events(cohort.files[0])
     joined = min(most, _JOINED * cohort.events)
     split = min(most, max(int(_SPLIT * cohort.events), _UNSPLIT_EVENTS))
@@ -105,8 +102,8 @@ def plan(cohort: Cohort, folder: Path, key: str) -> list[Part]:
     uses, parts = Counter(name for names in samples for name in names), []
     for spans, names in zip(groups, samples, strict=True):
         whole = len(spans[0].rows) <= most and all(uses[name] == 1 for name in names)
-        name = digest(key, whole, *((stamp(file), rows) for file, rows in spans))
-        parts.append(Part(tuple(spans), folder / name, whole))
+        key = digest(key, whole, *((stamp(file), rows) for file, rows in spans))
+        parts.append(Part(tuple(spans), folder / key, whole))
     return parts
 
 
@@ -123,13 +120,15 @@ def _spans(file: CohortFile, most: int) -> list[Span]:
     return [Span(file, range(*ends)) for ends in pairwise(edges)]
 
 
-def save(table: pl.DataFrame, folder: Path, load: int, name: str) -> None:
-    """Write what a part has made of one of its loads."""
+def path_of(folder: Path, load: int, name: str) -> Path:
+    """Return the file for what a part has made of one of its loads."""
+    return folder / f"{load:06}-{name}"
+
+
+def write(table: pl.DataFrame, file: Path | BinaryIO) -> None:
     rows = max(_ROW_GROUP_VALUES // max(table.width, 1), 1024)
     # Measured values shrink by a fifth at best, for twice the time to write and to read.
-    table.write_parquet(
-        folder / f"{load:06}-{name}", compression="uncompressed", row_group_size=rows
-    )
+    table.write_parquet(file, compression="uncompressed", row_group_size=rows)
 
 
 def saved(parts: Sequence[Part], name: str) -> list[Path]:
@@ -140,12 +139,6 @@ def saved(parts: Sequence[Part], name: str) -> list[Path]:
 def gather(parts: Sequence[Part], name: str) -> pl.DataFrame:
     """Return one of the parts' tables, for all of them."""
     return scan(paths).collect() if (paths := saved(parts, name)) else pl.DataFrame()
-
-
-def merge(parts: Sequence[Part], path: Path) -> None:
-    """Copy the cells or the artifacts of all parts into one file."""
-    with progress("Writing cells", None) as advance, atomic(path) as draft:
-        _core.splice_parquet(saved(parts, path.name), draft, advance)
 
 
 def scan(paths: Sequence[Path]) -> pl.LazyFrame:

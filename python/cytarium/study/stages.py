@@ -21,7 +21,7 @@ from cytarium.study import parts as part_files
 from cytarium.study.command import Command
 from cytarium.study.doubts import Checks
 from cytarium.study.draws import Carried, Drawn, Request
-from cytarium.study.folder import MODEL, PANEL, TRAINING, digest, signature
+from cytarium.study.folder import ARTIFACTS, CELLS, MODEL, PANEL, TRAINING, digest, signature
 from cytarium.study.gathering import added_up
 from cytarium.study.jobs import spread
 from cytarium.study.labelling import Labelling
@@ -37,6 +37,7 @@ from cytarium.study.report.writer import ReportWriter
 from cytarium.study.results import Results
 from cytarium.study.review import test_cuts
 from cytarium.study.settings import FitSettings
+from cytarium.study.splicing import Splicer, drop_lost
 from cytarium.study.summaries import Tables
 
 
@@ -152,7 +153,7 @@ def finish(
     for name, table in contents.tables.items():
         write_table(table, staged / f"{name}.csv")
     record = {"command": command.line(), "design": plan.comparison and vars(plan.comparison)}
-    plan.folder.publish(record | {"notes": log.notes}, log.note)
+    plan.folder.publish(record | {"notes": log.notes}, log.note, _spliced(plan, study))
     # What the workers leave goes with the rest of the saved steps.
     with suppress(Exception):
         removals = [partial(shutil.rmtree, part.path) for part in parts]
@@ -169,6 +170,10 @@ def _write_models(plan: Plan, study: Study) -> None:
         study.gates.save(staged / "gates.npz")
 
 
+def _spliced(plan: Plan, study: Study) -> list[Path]:
+    return [plan.folder.saved / name for name in ([CELLS, ARTIFACTS] if study.cleanup else [CELLS])]
+
+
 def _checks(plan: Plan, study: Study) -> tuple[Checks, Tables]:
     """Choose the checks of the findings, by the tests of the cuts."""
     if not study.gates or not plan.comparison:
@@ -183,8 +188,9 @@ def _label(plan: Plan, study: Study, checks: Checks, saved: list[Path]) -> list[
     samples, files = plan.cohort.samples["sample"].to_list(), plan.cohort.files
     key = digest(__version__, plan.device, model, checks, samples)
     parts = part_files.plan(plan.cohort, plan.folder.saved, key)
-    if plan.folder.keep_only([*saved, *(part.path for part in parts)]):
+    if plan.folder.keep_only([*saved, *_spliced(plan, study), *(part.path for part in parts)]):
         plan.log.say("Files or settings differ from the stopped run's, so its work is redone.")
+    drop_lost(parts)
     left = [part for part in parts if not part.path.exists()]
     if len(left) < len(parts):
         done = len(files) - len({span.file.name for part in left for span in part.spans})
@@ -192,8 +198,9 @@ def _label(plan: Plan, study: Study, checks: Checks, saved: list[Path]) -> list[
     sides = " x ".join(map(str, study.som.grid))
     count = pl.Series(study.som.clusters).n_unique()
     plan.log.say(f"Placing every cell on a {sides} map with {plural(count, 'cluster')}.")
+    splicer, events = None if plan.executor else Splicer(parts), plan.cohort.events
     labelling = Labelling(
-        study, study.preprocessing(plan.cohort), checks, samples, plan.cohort.events, plan.device
+        study, study.preprocessing(plan.cohort), checks, samples, events, plan.device, splicer
     )
     jobs = [partial(labelling.finish, part) for part in left]
     spread("Labelling cells", jobs, [part.events for part in left], plan.executor)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from pathlib import Path
 
 import polars as pl
 from polars.selectors import Selector, by_name
@@ -12,10 +11,10 @@ from cytarium.mondrian.model import Mondrian
 from cytarium.stats import medians
 from cytarium.study import subpopulations
 from cytarium.study.doubts import Checks
-from cytarium.study.folder import CELLS
 from cytarium.study.jobs import room_for
 from cytarium.study.model import Study
 from cytarium.study.parts import Part, saved, scan
+from cytarium.study.splicing import Spliced
 
 Tables = dict[str, pl.DataFrame]
 Summary = Callable[[Frame, Sequence[str]], Tables]
@@ -80,23 +79,26 @@ def _of_types(
 
 
 def jobs_for(
-    summary: Summary, parts: Sequence[Part], markers: Sequence[str], by: Selector = _ALL
+    spliced: Spliced,
+    markers: Sequence[str],
+    summary: Summary,
+    parts: Sequence[Part],
+    by: Selector = _ALL,
 ) -> list[Callable[[], Tables]]:
     """Share a summary of finished parts among jobs of a few markers each, which `joined` undoes."""
     events = sum(part.events for part in parts)
     # These jobs make no copy of their values, so they have room for twice as many.
     room = room_for(events // 2)
     step = room if (held := room >= _FEWEST_HELD) else max(room_for(events // _KEPT), _STREAMED)
-    job = partial(
-        _summarise, summary, scan(saved(parts, LABELS)).select(by), saved(parts, CELLS), held
-    )
+    labels = scan(saved(parts, LABELS)).select(by)
+    job = partial(_summarise, summary, labels, spliced.cells_of(parts), held)
     return [partial(job, markers[at : at + step]) for at in range(0, len(markers), step)]
 
 
 def _summarise(
-    summary: Summary, labels: pl.LazyFrame, cells: list[Path], held: bool, markers: Sequence[str]
+    summary: Summary, labels: pl.LazyFrame, cells: pl.LazyFrame, held: bool, markers: Sequence[str]
 ) -> Tables:
-    both = pl.concat([labels, scan(cells).select(by_name(markers))], how="horizontal")
+    both = pl.concat([labels, cells.select(by_name(markers))], how="horizontal")
     return summary(both.collect() if held else both, markers)
 
 

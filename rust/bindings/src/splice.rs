@@ -4,19 +4,14 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 
-use crate::runtime::run_reporting;
+use crate::runtime::run;
 
-/// Writes the rows of `sources`, which have the same columns, to `target`. `advance` may stop it.
+/// Makes one Parquet file of those of these `sizes` that lie end to end in `path`.
 #[pyfunction]
-pub fn splice_parquet(
-    py: Python<'_>,
-    sources: Vec<PathBuf>,
-    target: PathBuf,
-    advance: Py<PyAny>,
-) -> PyResult<()> {
-    Ok(run_reporting(py, Some(&advance), |control| {
+pub fn splice_parquet(py: Python<'_>, path: PathBuf, sizes: Vec<u64>) -> PyResult<()> {
+    Ok(run(py, |control| {
         Ok(cytarium_core::splice::splice_parquet(
-            &sources, &target, control,
+            &path, &sizes, control,
         ))
     })??)
 }
