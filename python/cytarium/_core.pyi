@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 _F32: TypeAlias = NDArray[np.float32]
 _F64: TypeAlias = NDArray[np.float64]
 _U32: TypeAlias = NDArray[np.uint32]
+_Places: TypeAlias = NDArray[np.uintp]
 _Advance: TypeAlias = Callable[[int], object]
 
 version: Final[str]
@@ -224,6 +225,50 @@ class ScaledCodes:
 def shaders() -> str: ...
 def take_rows(cells: Sequence[_F32], rows: NDArray[np.int64], out: _F32) -> None: ...
 def split_rows(words: _U32, rows: Sequence[_U32]) -> None: ...
+
+# gating_fit.rs
+
+def histograms(places: _F32, groups: _Places | None, count: int, bins: int) -> _F64: ...
+def centres(points: _F64, weights: _F64, count: int) -> _F64: ...
+def valleys(heights: _F64, errors: float) -> _F64: ...
+def populations(
+    places: _F32,
+    *,
+    smoothing: _F64,
+    weight: float,
+    depth: float,
+    errors: float,
+    zero: Sequence[float] | None,
+    deep: float,
+    most: int,
+) -> tuple[_Places, _F64]: ...
+def agreement(
+    places: _F32,
+    *,
+    signs: NDArray[np.int8],
+    tried: Sequence[float],
+    edge: float,
+    broken: float,
+    prior: _F64,
+    weight: float,
+) -> _F64: ...
+def branch_histograms(heights: _F64, markers: _Places, members: NDArray[np.bool_]) -> _F64: ...
+def cut_posteriors(
+    heights: _F64,
+    markers: _Places,
+    members: NDArray[np.bool_],
+    *,
+    logs: _F64,
+    centres: _F64,
+    spreads: _F64,
+    valley: float,
+) -> None: ...
+def tree_branches(
+    nodes: NDArray[np.int32], markers: int, rows: int
+) -> tuple[NDArray[np.int8], NDArray[np.bool_]]: ...
+def tree_ends(
+    nodes: NDArray[np.int32], places: Sequence[float], columns: Sequence[_F32] | Sequence[_F64]
+) -> _U32: ...
 
 # mondrian.rs
 

@@ -36,10 +36,12 @@ def fit_drift(
     deviations `shift` and `gain`. Each of these four is a number, or one for each marker.
     """
     weights = sizes[..., None] / (variances + np.square(biology) * sizes[..., None])
-    lever, moves = reference - pivot, means - reference
+    lever, moves = reference - pivot, weights * (means - reference)
     a = weights.sum(axis=1) + 1 / np.square(shift)
-    b = (weights * lever).sum(axis=1)
-    c = (weights * lever**2).sum(axis=1) + 1 / np.square(gain)
-    pull, turn = (weights * moves).sum(axis=1), (weights * lever * moves).sum(axis=1)
+    b, c, turn = (
+        np.einsum("spm,pm->sm", *terms)
+        for terms in [(weights, lever), (weights, lever**2), (moves, lever)]
+    )
+    c, pull = c + 1 / np.square(gain), moves.sum(axis=1)
     gains = np.clip(1 + (a * turn - b * pull) / (a * c - b * b), *_GAINS)
     return Drift((pull - b * (gains - 1)) / a - (gains - 1) * pivot, gains)

@@ -1,7 +1,6 @@
 """Groups of cells that share the values of some columns, and each cell's place among them."""
 
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any, Self, TypeAlias
 
@@ -13,7 +12,7 @@ from polars.selectors import by_name
 from cytarium._base.cells import Cells, Floats, Frame, frames, schema_of
 from cytarium._base.checks import listing, require_columns
 from cytarium._base.progress import progress
-from cytarium._base.runtime import threads
+from cytarium._base.runtime import on_threads
 from cytarium._core import NotFinite
 
 Codes: TypeAlias = NDArray[np.uint32]
@@ -130,8 +129,8 @@ class Groups:
         """Return the group of each row of `piece`, or `len(self)` if it has none."""
         if len(piece) > _SLICE:
             # Polars looks text up on one thread.
-            with ThreadPoolExecutor(min(threads(), _SLICES_AT_ONCE)) as pool:
-                return np.concatenate([*pool.map(self.index, piece.iter_slices(_SLICE))])
+            slices = [*piece.iter_slices(_SLICE)]
+            return np.concatenate(on_threads(self.index, slices, _SLICES_AT_ONCE))
         (first, levels), *rest = self._levels.items()
         found = codes(piece.get_column(first), levels)
         for (name, levels), known in zip(rest, self._steps if rest else (), strict=True):

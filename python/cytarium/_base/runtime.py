@@ -2,19 +2,28 @@
 
 import os
 import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
-from threading import Thread
+from threading import TIMEOUT_MAX, Thread
 from types import ModuleType
+from typing import TypeVar
 
 from cytarium import _core
 from cytarium._base.checks import whole
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 _IMPORTED_BY = os.getpid()
 # A trivial query that has not finished after this many seconds never will.
 _HUNG_SECONDS = 5
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+
+FOREVER = min(TIMEOUT_MAX, 1e9)
+"""Once polars is imported, Ctrl-C does not end a wait that has no timeout."""
 
 
 def set_threads(count: int | None) -> None:
@@ -29,6 +38,16 @@ def set_threads(count: int | None) -> None:
 def threads() -> int:
     """Return the number of threads that the kernels run on."""
     return _core.threads()
+
+
+def on_threads(
+    step: Callable[[_Item], _Result], items: Sequence[_Item], most: int = 8
+) -> list[_Result]:
+    """Take a short step for each item, up to `most` at once. NumPy and polars free the GIL."""
+    if (count := min(threads(), len(items), most)) < 2:
+        return [*map(step, items)]
+    with ThreadPoolExecutor(count) as pool:
+        return [*pool.map(step, items, timeout=FOREVER)]
 
 
 def optional(module: str, extra: str) -> ModuleType:

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
+from cytarium import _core
 from cytarium.mondrian.boxes import Boxes
 from cytarium.mondrian.forest import Branches
 from cytarium.mondrian.grid import PLACES, Doubles, Mask, Signs
@@ -70,13 +72,10 @@ class CutModel:
 
     def histograms(self, branches: Branches, members: Mask) -> Doubles:
         """Return the smoothed histogram of each branch's cells, on the marker of its cut."""
-        markers, out = (
-            self.boxes.markers[branches.boundaries],
-            np.empty((len(members), len(PLACES))),
-        )
-        for marker, heights in enumerate(self.heights):
-            out[markers == marker] = members[markers == marker] @ heights
-        return out
+        return _core.branch_histograms(self.heights, self._markers(branches), members)
+
+    def _markers(self, branches: Branches) -> NDArray[np.uintp]:
+        return self.boxes.markers[branches.boundaries].astype(np.uintp)
 
     def posterior(self, branches: Branches) -> Doubles:
         """Return the probability of each place, for each cut."""
@@ -85,33 +84,29 @@ class CutModel:
         says = self.says.swapaxes(1, 2)[:, at] * inside
         sums = (says * self.means.T[at]).sum(axis=2) + MARKER_WEIGHT * self.levels[:, at]
         low, high = apart(sums / (says.sum(axis=2) + MARKER_WEIGHT), self.least[:, at])
-        centres, heights = (low + high) / 2 + self.lean[at], self.histograms(branches, members)
         shifts = (self.shifts.T[at] * branches.boxes).sum(axis=1) / branches.boxes.sum(axis=1)
         logs = self.evidence[at] * (shifts == 0)[:, None]
-        logs -= 0.5 * ((PLACES - (centres + shifts)[:, None]) / self.spread[at, None]) ** 2
-        logs -= heights * (self.valley / (heights.max(axis=1, keepdims=True) + 5))
-        logs -= self.valley / 2 * _explained(heights)
         if self.labelled is not None:
             signs = self.boxes.signs.T[at] * inside
             net = np.einsum("nk,nkb->nb", signs, self.labelled[self.boxes.markers[at]])
             logs -= MISLABELLED * (net.cumsum(axis=1) - net / 2)
+        chances: Doubles = logs
+        _core.cut_posteriors(
+            self.heights,
+            self._markers(branches),
+            members,
+            logs=chances,
+            centres=(low + high) / 2 + self.lean[at] + shifts,
+            spreads=self.spread[at],
+            valley=self.valley,
+        )
         for marker, counts in self.controls.items():
             boundary = np.searchsorted(self.boxes.markers, marker)
             # A branch with few control cells borrows the shape of them all.
             own = members[at == boundary] @ counts + 50 * counts.sum(axis=0) / max(counts.sum(), 1)
-            logs[at == boundary] = -2 * (PLACES - quantile(own, 1 - self.tail)[:, None]) ** 2
-        return normalized(logs)
-
-
-def _explained(heights: Doubles) -> Doubles:
-    """Return the part of the cells beyond each place that the main peak's other flank mirrors."""
-    top = heights.argmax(axis=1)[:, None]
-    opposite = 2 * top - PLACES
-    mirrored = np.take_along_axis(heights, opposite % len(PLACES), axis=1)
-    mirrored = np.minimum(mirrored * (opposite == opposite % len(PLACES)), heights)
-    sums = np.array([mirrored, heights]).cumsum(axis=2)
-    beyond = np.where(top > PLACES, sums, sums[..., -1:] - sums)
-    return np.asarray(beyond[0] / (beyond[1] + 10))
+            off = PLACES - quantile(own, 1 - self.tail)[:, None]
+            chances[at == boundary] = normalized(-2 * off**2)
+        return chances
 
 
 def apart(levels: Doubles, least: Doubles) -> Doubles:

@@ -265,7 +265,7 @@ class Fit:
         sides = (np.sign(past) * (np.abs(past) > 0.75 * fixed.LOST)).astype(np.int8)
         sides[:, :count] = np.where(boxes.signs, boxes.signs, sides[:, :count])
         counts[:, -1] = 0
-        heights = counts.swapaxes(1, 2) @ self.smoothing
+        heights = np.ascontiguousarray(counts.swapaxes(1, 2) @ self.smoothing)
         self.models = [
             CutModel(
                 boxes=boxes,

@@ -60,34 +60,13 @@ class Forest:
         nodes[nodes[:, 0] < 0, 1] = names[nodes[nodes[:, 0] < 0, 1]]
         return type(self)(nodes, self.places)
 
-    def leaves(self, places: Floats) -> Indices:
-        """Return the node that each cell (boundaries by cells) ends in, in a forest of one tree."""
-        ends, waiting = np.zeros(places.shape[1], np.intp), [np.arange(places.shape[1])]
-        for node, boundary in enumerate(self.nodes[:, 0].tolist()):
-            cells = waiting.pop()
-            if boundary < 0:
-                ends[cells] = node
-            else:
-                high = places[boundary, cells] >= self.places[node]
-                waiting += [cells[high], cells[~high]]
-        return ends
+    def leaves(self, places: Floats) -> NDArray[np.uint32]:
+        """Return the node that each cell (boundaries by cells) ends in: trees by cells."""
+        return _core.tree_ends(self.nodes, self.places.tolist(), list(np.ascontiguousarray(places)))
 
     def branches(self, signs: Signs) -> "Branches":
         """Return the branch that each cut lies in."""
-        paths = np.zeros((len(self.nodes), signs.shape[1]), np.int8)
-        boxes = np.zeros((len(self.nodes), len(signs) + 1), bool)
-        above: list[int] = []
-        path = paths[0].copy()
-        for node, (boundary, row) in enumerate(self.nodes.tolist()):
-            if boundary >= 0:
-                paths[node], path[boundary] = path, -1
-                above.append(node)
-                continue
-            boxes[above, row] = True
-            while above and path[self.nodes[above[-1], 0]] > 0:
-                path[self.nodes[above.pop(), 0]] = 0
-            if above:
-                path[self.nodes[above[-1], 0]] = 1
+        paths, boxes = _core.tree_branches(self.nodes, signs.shape[1], len(signs) + 1)
         cuts = self.nodes[:, 0] >= 0
         return Branches(self.nodes[cuts, 0].astype(np.intp), paths[cuts], boxes[cuts, :-1])
 

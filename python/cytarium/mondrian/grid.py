@@ -6,6 +6,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from cytarium import _core
 from cytarium._base.cells import Floats
 from cytarium.mondrian.priors import BINS, FIRST, RANGE
 
@@ -38,15 +39,15 @@ class Grid:
 
     def places(self, cells: Floats, bins: int = BINS) -> Floats:
         """Return the place of each value (markers by cells), or the nearest end of the grid."""
-        return np.asarray(np.clip(self.place(cells.T), 0, bins - 1).T, np.float32, order="C")
+        places = self.place(cells, np.s_[:, None])
+        return np.asarray(places.clip(0, bins - 1, out=places), np.float32, order="C")
 
 
-def histograms(places: Floats, groups: Indices | int = 0, count: int = 1) -> Doubles:
+def histograms(places: Floats, groups: Indices | None = None, count: int = 1) -> Doubles:
     """Count each group's cells in each bin: groups by markers by bins."""
-    rows = groups * len(places) + np.arange(len(places))[:, None]
-    slots = (rows * BINS + (places + 0.5).astype(np.intp)).ravel()
-    counts = np.bincount(slots, minlength=count * len(places) * BINS)
-    return counts.reshape(count, len(places), BINS).astype(np.float64)
+    return _core.histograms(
+        places, None if groups is None else groups.astype(np.uintp), count, BINS
+    )
 
 
 def smoothers(cells: Floats, grid: Grid, width: float) -> Doubles:
@@ -64,25 +65,6 @@ def smoothers(cells: Floats, grid: Grid, width: float) -> Doubles:
     return np.asarray(np.round(64 * np.exp(-0.5 * apart**2)) / 64)
 
 
-def smoothed(counts: Doubles, smoothing: Doubles) -> Doubles:
-    """Smooth one histogram for each marker."""
-    return np.asarray((counts[:, None] @ smoothing)[:, 0])
-
-
 def centres(points: np.ndarray, weights: np.ndarray, count: int) -> Doubles:
     """Return the centres of the best split of weighted points into `count` runs."""
-    order = np.argsort(points[weights > 0], kind="stable")
-    points, weights = points[weights > 0][order], weights[weights > 0][order]
-    if len(points) < count:
-        return np.linspace(points[0], points[-1], count)
-    mass, sums = (np.r_[0, terms.cumsum()] for terms in (weights, weights * points))
-    mass, sums = mass - mass[:, None], sums - sums[:, None]
-    gains = np.where(mass > 0, sums**2 / np.maximum(mass, 1e-30), -np.inf)
-    best, starts = gains[0], []
-    for _ in range(count - 1):
-        starts.append((best[:, None] + gains).argmax(axis=0))
-        best = (best[:, None] + gains).max(axis=0)
-    edges = [len(points)]
-    for start in [*starts[::-1], np.zeros_like(starts[0])]:
-        edges.insert(0, int(start[edges[0]]))
-    return np.asarray(sums[edges[:-1], edges[1:]] / mass[edges[:-1], edges[1:]])
+    return _core.centres(points.astype(float), weights.astype(float), count)

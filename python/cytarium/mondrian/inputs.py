@@ -13,6 +13,7 @@ from cytarium._base.cells import Cells, Data, Floats, Frame, cell_condition, fra
 from cytarium._base.checks import closest, listing, real
 from cytarium._base.groups import Groups, codes, distinct, levels_of
 from cytarium._base.names import match_names
+from cytarium._base.runtime import on_threads
 from cytarium.io import condition
 from cytarium.mondrian.grid import Doubles, Indices
 from cytarium.mondrian.identity import MARKERS, SKETCH, UNUSED, Hashes, hashes, merged
@@ -66,25 +67,29 @@ def draw(data: Data, markers: Sequence[str], by: str | None) -> dict[str, Floats
     if not (total := sampling.count_cells(data)):
         raise ValueError("The data has no cells.")
     if by is None:
-        draws = {"": sampling.take_columns(data, markers, sampling.choose(total, FIT_CELLS, 0))}
-    else:
-        groups = sample_groups(data, by)
-        each = max(FIT_CELLS // len(groups), min(SAMPLE_CELLS, 100 * FIT_CELLS // len(groups)))
-        cells, index = sampling.draw_per_group(data, markers, groups, each, 0)
-        parts = (cells[:, rows] for rows in sampling.members(index))
-        draws = dict(zip(groups.keys[by].cast(pl.String), parts, strict=True))
-    return {name: _without_junk(_shuffled(cells)) for name, cells in draws.items()}
+        cells = sampling.take_columns(data, markers, sampling.choose(total, FIT_CELLS, 0))
+        return {"": _without_junk(_shuffled(cells))}
+    groups = sample_groups(data, by)
+    each = max(FIT_CELLS // len(groups), min(SAMPLE_CELLS, 100 * FIT_CELLS // len(groups)))
+    cells, index = sampling.draw_per_group(data, markers, groups, each, 0)
+    draws = on_threads(
+        lambda rows: _without_junk(_shuffled(cells.take(rows, axis=1))), sampling.members(index)
+    )
+    return dict(zip(groups.keys[by].cast(pl.String), draws, strict=True))
 
 
 def _shuffled(cells: Floats) -> Floats:
-    order = np.argsort(hashes(list(cells)), kind="stable")
+    # With each cell's row in the low bits, a plain sort is a stable one, and far quicker.
+    keys = hashes(list(cells)).astype(np.uint64) << 32 | np.arange(cells.shape[1], dtype=np.uint64)
+    order = np.sort(keys).astype(np.uint32)
     return np.take(cells, np.random.default_rng(0).permutation(order), axis=1)
 
 
 def _without_junk(cells: Floats) -> Floats:
     """Drop the cells that lie far beyond the others in most markers, as no cell type does."""
     low, high = np.quantile(cells[:, :1000], [0.02, 0.98], axis=1)[..., None]
-    far = np.count_nonzero(np.abs(cells - (low + high) / 2) > high - low, axis=0)
+    least, most = ((low + high) / 2 + [low - high, high - low]).astype(np.float32)
+    far = ((cells < least) | (cells > most)).sum(axis=0, dtype=np.uint16)
     junk = far > max(len(cells) / 2, 2)
     return cells.compress(~junk, axis=1) if 0 < junk.mean() < 0.5 else cells
 

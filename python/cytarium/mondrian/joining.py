@@ -16,8 +16,9 @@ def agreement(predicted: pl.LazyFrame, tree: Tree, types: Sequence[str]) -> pl.D
 
 def label_pairs(predicted: pl.LazyFrame, tree: Tree) -> pl.DataFrame:
     """Return the number of cells, `len`, with each type by `predict` and by the `tree`."""
-    both = predicted.select(predict="cell_type", tree=tree.expr())
-    return both.group_by("predict", "tree").len().collect(engine="streaming")
+    both = predicted.select(predict="cell_type", tree=tree._coded())
+    pairs = both.group_by("predict", "tree").len().collect(engine="streaming")
+    return pairs.cast({pl.Enum: pl.String})
 
 
 def agreement_of(pairs: pl.DataFrame, types: Sequence[str]) -> pl.DataFrame:

@@ -5,21 +5,14 @@ from typing import Self
 
 import numpy as np
 
+from cytarium import _core
 from cytarium._base.cells import Floats
-from cytarium.mondrian.grid import Doubles, Indices, Mask, histograms, smoothed
+from cytarium.mondrian.grid import Doubles, Indices, Mask
 from cytarium.mondrian.priors import DEEP, SIGNIFICANT
 
 _MOST = 200
 # Fewer cells than this count as this many, or they could show no valley at all.
 _FEW = 200
-
-
-def valleys(heights: Doubles) -> Doubles:
-    """Return each bin's height as a share of the lower peak beside it, or 1 if it may be noise."""
-    rising = np.maximum.accumulate(heights, axis=-1)
-    peaks = np.minimum(rising, np.maximum.accumulate(heights[..., ::-1], axis=-1)[..., ::-1])
-    real = (peaks - heights) ** 2 > SIGNIFICANT**2 * 0.7 * (peaks + heights)
-    return np.where(real, (heights + 1) / (peaks + 1), 1.0)
 
 
 def are_intensities(places: Floats, zero: Doubles) -> bool:
@@ -46,28 +39,17 @@ class Populations:
 
         `places` is markers by cells, and `zero` is the place of no signal, if that is known.
         """
-        of_cell, found = np.empty(places.shape[1], np.intp), list[Doubles]()
-        waiting = [(np.arange(places.shape[1]), histograms(places)[0])]
-        while waiting:
-            cells, counts = waiting.pop(0)
-            depths = valleys(smoothed(counts, smoothing) * max(1, _FEW / len(of_cell)))
-            if zero is not None:
-                # A transform that is too steep splits the noise around zero into two peaks.
-                depths[
-                    (np.abs(depths.argmin(axis=1) - zero) <= 3) & (depths.min(axis=1) > DEEP)
-                ] = 1
-            marker, place = np.unravel_index(depths.argmin(), depths.shape)
-            below = places[marker, cells] < place
-            if depths.min() < depth and len(found) + len(waiting) < _MOST:
-                small, large = sorted([cells[below], cells[~below]], key=len)
-                part = histograms(places[:, small])[0]
-                waiting += [(small, part), (large, counts - part)]
-                continue
-            of_cell[cells] = len(found)
-            some = places[:, cells[:: len(cells) // 1000 + 1]]
-            ranks = (np.array([0.16, 0.5, 0.84]) * some.shape[1]).astype(int)
-            found.append(np.sort(some)[:, ranks].T.astype(np.float64))
-        low, medians, high = np.stack(found, axis=1)
+        found, (low, medians, high) = _core.populations(
+            places,
+            smoothing=smoothing,
+            weight=max(1, _FEW / places.shape[1]),
+            depth=depth,
+            errors=SIGNIFICANT,
+            zero=None if zero is None else zero.tolist(),
+            deep=DEEP,
+            most=_MOST,
+        )
+        of_cell = found.astype(np.intp)
         return cls(
             of_cell, np.bincount(of_cell), medians, np.array([medians - low, high - medians])
         )

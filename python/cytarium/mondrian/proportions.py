@@ -38,7 +38,10 @@ def proportions(predictor: Predictor, data: Frame, by: str | None, level: float)
 def predict_summing(
     predictor: Predictor, cells: pl.DataFrame, by: str | None, sums: Sums
 ) -> Iterator[pl.DataFrame]:
-    """Yield the columns of `predict` in pieces, and add the cells to the `sums` of their groups."""
+    """Yield the columns of `predict` in pieces, with the types as a sorted Enum.
+
+    The cells are added to the `sums` of their groups.
+    """
     for start in range(0, len(cells) or 1, _PIECE):
         yield _predict_summing(predictor, cells.slice(start, _PIECE), by, sums)
 
@@ -57,7 +60,7 @@ def _predict_summing(
         own = (column[rows] for column in shares)
         moments = [(p.sum(dtype=float), (p * (1 - p)).sum(dtype=float)) for p in own]
         sums[name] = sums.get(name, 0) + np.column_stack([counts, moments])
-    named = pl.Series(types, dtype=pl.String).gather(labels)
+    named = pl.Series(types, dtype=pl.Enum(sorted(predictor.table.types))).gather(labels)
     return pl.DataFrame({"cell_type": named, "cell_type_probability": chances})
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from cytarium._base.cells import Floats
 from cytarium._base.shape import TRANSFORMED
 from cytarium.mondrian import priors as fixed
-from cytarium.mondrian.grid import PLACES, Doubles, Grid, Mask, Signs, centres, histograms
+from cytarium.mondrian.grid import PLACES, Doubles, Grid, Mask, Signs, centres
 from cytarium.mondrian.populations import Populations
 from cytarium.mondrian.priors import RANGE, Priors
 
@@ -42,16 +42,16 @@ class Yardstick:
 
     @classmethod
     def of(
-        cls, places: Floats, seen: Populations, grid: Grid, zero: Doubles | None, priors: Priors
+        cls, counts: Doubles, seen: Populations, grid: Grid, zero: Doubles | None, priors: Priors
     ) -> Self:
         flanks, weights = seen.flanks(priors.floor * RANGE), seen.sizes**priors.balance
         split = grid.value(np.transpose([centres(m, weights, 2) for m in seen.medians.T]))
         two = np.ptp(seen.medians, axis=0) > priors.two_levels * flanks.mean(axis=0)
         lows = np.where(two, split[0], grid.value(seen.centre))
         raw = RANGE / grid.scale > 2 * TRANSFORMED
-        tempered = histograms(places)[0] ** priors.balance
-        spans = np.array([np.ptp(centres(PLACES, counts, 2)) for counts in tempered]) / grid.scale
-        floor, ceiling, widest = np.empty((3, len(places)))
+        tempered = counts**priors.balance
+        spans = np.array([np.ptp(centres(PLACES, own, 2)) for own in tempered]) / grid.scale
+        floor, ceiling, widest = np.empty((3, len(counts)))
         darkest = np.inf if zero is None else 0
         for alike in (raw == kind for kind in np.unique(raw)):
             ends = np.array([lows[alike].min(initial=darkest), lows[alike].max()])

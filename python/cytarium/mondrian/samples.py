@@ -8,11 +8,12 @@ import numpy as np
 
 from cytarium._base.cells import Floats
 from cytarium._base.drift import Drift, fit_drift
+from cytarium._base.runtime import on_threads
 from cytarium.mondrian.gates import Gates, Samples
 from cytarium.mondrian.grid import Doubles, Grid, Indices
 from cytarium.mondrian.priors import BINS, BORROWED_CELLS, FIRST, GAIN, RANGE, SHIFT, SLIVER, Priors
 
-_BATCH, _LAST_STEPS = 50, 2
+_BATCH, _BATCHES_AT_ONCE, _LAST_STEPS = 50, 4, 2
 # A sample's first cells take some steps from its start, and from each of these gains. Another
 # start wins if it is likelier by so much a cell.
 _BRIGHTNESS, _TRIAL_CELLS, _TRIAL_STEPS, _FAR_BETTER = (0.6, 1.6), 500, 8, 0.3
@@ -186,17 +187,18 @@ class Aligner:
     ) -> tuple[Samples, Doubles]:
         """Return the samples after some EM steps, and their mean log likelihoods."""
         gates, grid, priors = self.gates, self.cohort.grid(), self.priors
-        done, merits = start[:0], np.empty(len(draws))
-        for first in range(0, len(draws), _BATCH):
-            batch = slice(first, first + _BATCH)
+
+        def stepped(batch: slice) -> tuple[Samples, Doubles]:
             pool, samples = Pool.of(draws[batch]), start[batch]
             for _ in range(steps):
                 tally = Tally.of(pool, gates, samples, priors)
-                stretch = np.log(samples.scales).sum(axis=1)
-                merits[batch] = tally.scores.mean(axis=0) / pool.sizes + stretch
+                merits = tally.scores.mean(axis=0) / pool.sizes + np.log(samples.scales).sum(axis=1)
                 offsets = gates.offsets(frequencies(tally.sizes, gates.frequencies))
                 found = drift(tally, gates, gates.means.astype(np.float64), samples, grid, priors)
                 found = Drift(found.offsets * gates.drifting, found.gains)
                 samples = moved(replace(samples, offsets=offsets), grid, found, self.cuts)
-            done += samples
-        return done, merits
+            return samples, merits
+
+        batches = [slice(first, first + _BATCH) for first in range(0, len(draws), _BATCH)]
+        samples, merits = zip(*on_threads(stepped, batches, _BATCHES_AT_ONCE), strict=True)
+        return sum(samples, start[:0]), np.concatenate(merits)

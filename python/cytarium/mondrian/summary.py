@@ -6,13 +6,13 @@ from typing import Self
 
 import numpy as np
 
+from cytarium import _core
 from cytarium._base.cells import Floats
 from cytarium.mondrian.cuts import expected, quantile
 from cytarium.mondrian.fit import Fit
 from cytarium.mondrian.forest import Forest
 from cytarium.mondrian.grid import PLACES, Doubles, Indices, Mask
-from cytarium.mondrian.populations import valleys
-from cytarium.mondrian.priors import DEPTHS
+from cytarium.mondrian.priors import DEPTHS, SIGNIFICANT
 
 # A wall is added to a leaf of the MAP tree if it puts right this part of the leaf's cells.
 _WORTH = 0.01
@@ -48,12 +48,9 @@ class TreeSummary:
             likely[own] = expected(chances)
         places, few = places[boxes.markers], slice(None, None, len(labels) // 3000 + 1)
         worth = np.bincount(labels)[labels[few]] ** -0.5
-
-        def merit(tree: Forest) -> float:
-            named = boxes.labels[tree.nodes[tree.leaves(places[:, few]), 1]]
-            return float(worth[named == labels[few]].sum())
-
-        best = max(replace(fit.forest, places=likely).trees(), key=merit)
+        forest = replace(fit.forest, places=likely)
+        named = boxes.labels[forest.nodes[forest.leaves(places[:, few]), 1]]
+        best = list(forest.trees())[np.argmax([worth[row].sum() for row in named == labels[few]])]
         tree = Forest(np.array(list(_walled(best, fit, places, labels)), np.int32), np.zeros(0))
         cuts, branches = tree.nodes[:, 0] >= 0, tree.branches(boxes.signs)
         chances = np.array([model.posterior(branches) for model in fit.models])
@@ -80,7 +77,7 @@ def _walled(tree: Forest, fit: Fit, places: Floats, labels: Indices) -> Iterator
     """Return the tree's nodes, with the walls added that keep other cells out of a leaf."""
     (rows, at), leaves, cuts = (
         fit.boxes.entries,
-        tree.leaves(places),
+        tree.leaves(places)[0],
         fit.mixtures.cuts.mean(axis=0),
     )
     signs = fit.boxes.signs[rows, at]
@@ -124,7 +121,7 @@ def _unclear(fit: Fit) -> Indices:
             *(model.histograms(walls, members & (beyond == b)).max(axis=1) for b in (0, 1))
         )
         near = np.abs(PLACES - cuts[:, None]) <= 2 * model.spread[at, None]
-        parted = np.where(near, valleys(heights), 1).min(axis=1) < DEPTHS[0]
+        parted = np.where(near, _core.valleys(heights, SIGNIFICANT), 1).min(axis=1) < DEPTHS[0]
         contested = ((signs * peak < 0) | (both >= _CELLS)) & (heights.max(axis=1) >= _CELLS)
         votes += contested & ~parted
     flagged = (2 * votes > len(fit.models)) & fit.free[boxes.markers[at]]

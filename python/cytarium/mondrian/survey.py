@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from cytarium import _core
 from cytarium._base.cells import Floats
 from cytarium.mondrian import priors as fixed
 from cytarium.mondrian.boxes import Boxes
@@ -14,10 +15,8 @@ from cytarium.mondrian.grid import (
     Doubles,
     Grid,
     Mask,
-    Signs,
     centres,
     histograms,
-    smoothed,
     smoothers,
 )
 from cytarium.mondrian.levels import Levels
@@ -27,14 +26,16 @@ from cytarium.mondrian.readings import Readings, Yardstick
 
 # The table's signs can draw a cut to within this part of the gap from a level.
 _MARGIN = 0.2
-# The search for cuts takes this many cells, and tries every third place.
-_SEARCH_CELLS, _TRIED = 1500, PLACES[::3]
+# The search for cuts takes this many cells, tries every third place, and has edges this soft.
+_SEARCH_CELLS, _TRIED, _EDGE = 1500, PLACES[::3], 0.16
 
 
 @dataclass(frozen=True)
 class Survey:
     smoothing: Doubles
     places: Floats
+    counts: Doubles
+    """Each marker's histogram."""
     populations: Populations
     seen: Populations
     """The populations that show the levels."""
@@ -48,12 +49,13 @@ class Survey:
         cls, places: Floats, grid: Grid, smoothing: Doubles, depth: float, boxes: Boxes,
         priors: Priors,
     ) -> Self:  # fmt: skip
+        counts = histograms(places)[0]
         zero = grid.place(0) if are_intensities(places, grid.place(0)) else None
         found = Populations.find(places, smoothing, zero, depth)
         seen = found.plain(zero, priors.floor * RANGE)
-        usual = Yardstick.of(places, seen, grid, zero, priors)
+        usual = Yardstick.of(counts, seen, grid, zero, priors)
         readings = Readings.of(places, seen, usual, boxes.signs[:, boxes.lowest], priors)
-        return cls(smoothing, places, found, seen, usual, readings, boxes, priors)
+        return cls(smoothing, places, counts, found, seen, usual, readings, boxes, priors)
 
     def levels(self, quantiles: Doubles | float) -> Levels:
         """Return the levels at these quantiles of each marker's readings."""
@@ -70,14 +72,14 @@ class Survey:
         weighed only for the `searched` boundaries.
         """
         boxes, priors = self.boxes, self.priors
-        heights = smoothed(histograms(self.places)[0], self.smoothing)[boxes.markers]
+        heights = (self.counts[:, None] @ self.smoothing)[boxes.markers, 0]
         # A whole marker says less than a branch, so the prior is wider and valleys count less.
         prior = (
             -0.25 * ((PLACES - (levels.mean(axis=0) + leans)[..., None]) / spreads[..., None]) ** 2
         )
         prior -= priors.valley / 3 * heights / heights.max(axis=1, keepdims=True)
         firm = (np.where(searched, 1, 10)[..., None] * prior).mean(axis=0)
-        agreeing = _agreement(self.places[boxes.markers], boxes.walls, firm, priors.evidence)[None]
+        agreeing = _agreement(self.places, boxes, firm, priors.evidence)[None]
         # A cut past a level would gain by letting a whole population through.
         low, high = levels[..., None]
         reach = np.clip(PLACES, low + _MARGIN * (high - low), high - _MARGIN * (high - low))
@@ -110,33 +112,22 @@ class Survey:
         return shifts
 
 
-def _agreement(places: Floats, signs: Signs, prior: Doubles, weight: float) -> Doubles:
+def _agreement(places: Floats, boxes: Boxes, prior: Doubles, weight: float) -> Doubles:
     """Return how well the table explains the cells, for each place of each boundary's cut.
 
-    `places` has a row for each boundary. Each box spreads its cells evenly over the ranks that it
-    covers, so the result, a log likelihood per cell, is high where the markers' signs go together
-    as the table says. The other cuts lie where `weight` times it, plus the log `prior`, is best.
+    `places` is markers by cells. The other cuts lie where `weight` times the result, a log
+    likelihood per cell, plus the log `prior`, is best.
     """
-    places = places[:, :: places.shape[1] // _SEARCH_CELLS + 1]
-    above = (places[:, None] - _TRIED[:, None].astype(np.float32)) / np.float32(0.16 * RANGE) + 0.5
-    above = np.clip(above, BROKEN, 1 - BROKEN, out=above)
-    share = above.mean(axis=2, keepdims=True)
-    sides = np.stack([np.ones_like(above), above / share, (1 - above) / (1 - share)])
-    signs = np.vstack([signs, np.zeros_like(signs[:1])])
-    at, profile = prior[:, _TRIED].argmax(axis=1), np.zeros(above.shape[:2])
-    fits = np.ones((len(signs), places.shape[1]), np.float32)
-    for boundary, column in enumerate(signs.T):
-        fits *= sides[column, boundary, at[boundary]]
-    for _ in range(2):
-        for boundary, column in enumerate(signs.T):
-            fits /= sides[column, boundary, at[boundary]]
-            parts = (fits[column == s].sum(axis=0) * sides[s, boundary] for s in (0, 1, -1))
-            profile[boundary] = np.log(sum(parts)).mean(axis=1)
-            at[boundary] = (weight * profile[boundary] + prior[boundary, _TRIED]).argmax()
-            fits *= sides[column, boundary, at[boundary]]
-        # Boxes that hold cells count for more in the second pass.
-        fits *= np.sqrt((fits / fits.sum(axis=0)).mean(axis=1, keepdims=True)) + np.float32(1e-3)
-    return np.array([np.interp(PLACES, _TRIED, row) for row in profile])
+    profiles = _core.agreement(
+        places[:, :: places.shape[1] // _SEARCH_CELLS + 1].take(boxes.markers, axis=0),
+        signs=boxes.walls,
+        tried=_TRIED.tolist(),
+        edge=_EDGE * RANGE,
+        broken=BROKEN,
+        prior=prior[:, _TRIED],
+        weight=weight,
+    )
+    return np.array([np.interp(PLACES, _TRIED, row) for row in profiles])
 
 
 def spanning_grid(cells: Floats, limits: Doubles, boxes: Boxes, priors: Priors) -> Grid:

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from cytarium import _core
 from cytarium._base.cells import require_markers
 from cytarium._base.scale import Scale, ScaleTally
 from cytarium._base.verb import FrameT
@@ -112,34 +113,33 @@ class Tree:
 
         A cell with a null or NaN in a marker on its path gets a null.
         """
-        names = list(dict.fromkeys(leaf.cell_type for _, leaf in self.leaves()))
+        return self._coded().cast(pl.String).alias(prefix + "cell_type")
 
-        def code(node: Node) -> pl.Expr:
-            if isinstance(node, Leaf):
-                return pl.lit(names.index(node.cell_type), pl.UInt8)
-            value = pl.selectors.by_name(node.marker).as_expr().cast(pl.Float64)
-            # polars sorts NaN above every number.
-            below, above = value < node.position, value <= np.inf
-            return pl.when(below).then(code(node.low)).when(above).then(code(node.high))
+    def _coded(self) -> pl.Expr:
+        """Return each cell's type as an Enum. It raises for cells on another scale."""
+        walked = [node for _, node in self.walk()]
+        types = [node.cell_type if isinstance(node, Leaf) else None for node in walked]
+        names = pl.Series(types, dtype=pl.Enum(sorted({*filter(None, types)})))
+        if not (markers := list(dict.fromkeys(cut.marker for _, cut in self.cuts()))):
+            return pl.lit(types[0], names.dtype)
+        rows = [(markers.index(n.marker) if isinstance(n, Cut) else -1, 0) for n in walked]
+        places = [node.position if isinstance(node, Cut) else 0 for node in walked]
+        known = sorted({*markers} & {*self._markers})
+        scale = self._scale and known and self._scale.among([*map(self._markers.index, known)])
+        tally = ScaleTally(scale, known) if scale else None
 
-        named = code(self.root).replace_strict(range(len(names)), names, return_dtype=pl.String)
-        return pl.when(self._on_scale()).then(named).alias(prefix + "cell_type")
+        def label(batch: pl.Series) -> pl.Series:
+            cells = batch.struct.unnest()
+            kind = pl.Float32 if {*cells.dtypes} == {pl.Float32()} else pl.Float64
+            columns = {column.name: column.cast(kind).to_numpy() for column in cells}
+            if tally and len(batch):
+                probed = [columns[name].astype(np.float32, copy=False) for name in known]
+                tally.refuse_stream(tally.add(probed), len(batch))
+            ends = _core.tree_ends(np.array(rows, np.int32), places, [*columns.values()])
+            return names.gather(ends[0])
 
-    def _on_scale(self) -> pl.Expr:
-        """Return an expression that is true, or raises for cells on another scale."""
-        used = sorted({cut.marker for _, cut in self.cuts()} & set(self._markers))
-        if self._scale is None or not used:
-            return pl.lit(True)
-        tally = ScaleTally(self._scale.among(list(map(self._markers.index, used))), used)
-
-        def check(batch: pl.Series) -> pl.Series:
-            if len(batch):
-                columns = [column.cast(pl.Float32).to_numpy() for column in batch.struct.unnest()]
-                tally.refuse_stream(tally.add(columns), len(batch))
-            return pl.Series(np.ones(len(batch), bool))
-
-        cells = pl.struct(pl.selectors.by_name(used)).alias("cells")
-        return cells.map_batches(check, pl.Boolean, is_elementwise=True)
+        cells = pl.struct(pl.selectors.by_name(markers)).alias("cells")
+        return cells.map_batches(label, names.dtype, is_elementwise=True)
 
     def predict(self, data: FrameT, *, prefix: str = "") -> FrameT:
         """Add `cell_type` by this tree alone, and drop the probability of an earlier one."""

@@ -16,12 +16,12 @@ from functools import cache, partial
 from multiprocessing.util import Finalize
 from operator import call
 from pathlib import Path
-from threading import TIMEOUT_MAX, Event, Lock
+from threading import Event, Lock
 from typing import Any, TypeVar
 
 from cytarium._base.processes import process_pool
 from cytarium._base.progress import progress, watcher
-from cytarium._base.runtime import forked, optional, release_memory, threads
+from cytarium._base.runtime import FOREVER, forked, optional, release_memory, threads
 
 T = TypeVar("T")
 
@@ -30,8 +30,6 @@ _CONNECT_SECONDS = 10
 _HELD_VALUES = 1 << 25
 _MOST_AT_ONCE = 2
 
-FOREVER = min(TIMEOUT_MAX, 1e9)
-"""Once polars is imported, Ctrl-C does not end a wait that has no timeout."""
 ALONE = Lock()
 """Held by a job that sets matplotlib or the warnings, which belong to a whole process."""
 

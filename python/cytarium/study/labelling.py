@@ -69,9 +69,12 @@ class Labelling:
         device = settled(self.device, Workload(self.events, markers, nodes, _NEIGHBOURS))
         embedded = study.som.embed(cells.lazy(), coverage=True, device=device)
         if study.gates:
-            types = predict_summing(study.gates._predictor(None), cells, "sample", sums)
-            embedded = embedded.collect().hstack(pl.concat(types, rechunk=True)).lazy()
+            pieces = predict_summing(study.gates._predictor(None), cells, "sample", sums)
+            types = pl.concat(pieces, rechunk=True)
+            embedded = embedded.collect().hstack(types.cast({pl.Enum: pl.String})).lazy()
         tables[CELLS] = study._subdivided(embedded, device).collect()
+        coded = tables[CELLS].with_columns(types["cell_type"]) if study.gates else tables[CELLS]
+        tables[LABELS] = labels_of(coded, study, self.checks, self.samples)
         if artifacts is not None:
             tables[ARTIFACTS] = artifacts
         if preprocessing.conditions:
@@ -80,7 +83,7 @@ class Labelling:
 
     def _summed(self, tables: Tables, sums: Sums, whole: bool) -> Tables:
         cells, study, gates = tables[CELLS], self.study, self.study.gates
-        found = {LABELS: (labels := labels_of(cells, study, self.checks, self.samples))}
+        found, labels = {}, tables[LABELS]
         if ARTIFACTS in tables:
             found["artifacts"] = tables[ARTIFACTS].group_by("sample", ARTIFACT).len("count")
         if cells.is_empty():
@@ -90,7 +93,8 @@ class Labelling:
         found["counts"] = counts.cast({pl.Enum: pl.String})
         if gates:
             found["sums"] = pl.DataFrame({"sample": list(sums), "sums": np.array([*sums.values()])})
-            found["pairs"] = label_pairs(cells.lazy(), gates.tree())
+            coded = cells.with_columns(labels["cell_type"])
+            found["pairs"] = label_pairs(coded.lazy(), gates.tree())
         if self.checks.markers:
             found["weights"] = self.checks.weights(labels, cells["cell_type_probability"])
         if whole:

@@ -4,6 +4,7 @@ mod arrays;
 mod batches;
 mod errors;
 mod events;
+mod gating_fit;
 mod gpu;
 mod mondrian;
 mod nodes;
@@ -22,6 +23,11 @@ mod _core {
     use crate::errors::NotFinite;
     #[pymodule_export]
     use crate::events::{Decoder, Field, Transform, mix, transform};
+    #[pymodule_export]
+    use crate::gating_fit::{
+        agreement, branch_histograms, centres, cut_posteriors, histograms, populations,
+        tree_branches, tree_ends, valleys,
+    };
     #[pymodule_export]
     use crate::gpu::{ScaledCodes, shaders, split_rows, take_rows};
     #[pymodule_export]

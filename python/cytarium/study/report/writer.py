@@ -9,9 +9,10 @@ from pathlib import Path
 
 from cytarium._base.drawers import drawers
 from cytarium._base.progress import progress
+from cytarium._base.runtime import FOREVER
 from cytarium.study.command import Command
 from cytarium.study.folder import FIGURES, PICTURE, REPORT
-from cytarium.study.jobs import FOREVER, on_worker
+from cytarium.study.jobs import on_worker
 from cytarium.study.log import Log
 from cytarium.study.privacy import ShortPaths
 from cytarium.study.report.contents import Contents

@@ -2,9 +2,15 @@
 
 use std::ops::Range;
 
-use ndarray::{Array2, ArrayView2};
+use fearless_simd::dispatch;
+use ndarray::{Array2, ArrayView2, s};
+use rayon::prelude::*;
 
-use crate::{Result, require};
+use crate::{Control, Result, require};
+
+/// The cells that go down a tree together, and the fewest such runs in one task.
+const RUN: usize = 256;
+const RUNS: usize = 16;
 
 /// A node of a tree in preorder: the low side of a cut is the node after it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -87,6 +93,89 @@ impl Forest {
     pub fn tree(&self, index: usize) -> (&[Node], Range<usize>) {
         let span = self.trees[index].clone();
         (&self.nodes[span.clone()], span)
+    }
+
+    /// Returns the node that each cell ends in, counted from the first tree's root: trees by cells.
+    ///
+    /// A value below a cut's place goes to its low side, and a NaN stays at the cut.
+    ///
+    /// # Errors
+    /// [`crate::Error::Stopped`], or [`crate::Error::Invalid`] if the sizes differ.
+    pub fn ends<T: Copy + Sync + Into<f64>>(
+        &self,
+        places: &[f64],
+        columns: &[&[T]],
+        control: &Control,
+    ) -> Result<Array2<u32>> {
+        let cells = columns.first().map_or(0, |column| column.len());
+        let known =
+            |node: &Node| !matches!(node, Node::Cut { marker, .. } if *marker >= columns.len());
+        require!(
+            places.len() == self.nodes()
+                && self.nodes.iter().all(known)
+                && columns.iter().all(|column| column.len() == cells),
+            "the trees and the cells do not fit together"
+        );
+        let mut ends = Array2::zeros((self.trees(), cells));
+        let trees = ends.as_slice_mut().unwrap_or_default();
+        let trees = trees.par_chunks_mut(cells.max(1)).zip(&self.trees);
+        trees.try_for_each(|(ends, tree)| {
+            let runs = ends.par_chunks_mut(RUN).enumerate().with_min_len(RUNS);
+            runs.try_for_each(|(run, ends)| {
+                ends.fill(tree.start as u32);
+                dispatch!(control.level(), _ => for at in tree.clone() {
+                    if let Node::Cut { marker, high, .. } = self.nodes[at] {
+                        let steps = [1, tree.start + high - at].map(|step| step as u32);
+                        let values = &columns[marker][run * RUN..];
+                        divide(ends, at as u32, steps, values, places[at]);
+                    }
+                });
+                control.check()
+            })
+        })?;
+        Ok(ends)
+    }
+
+    /// Returns the branch of each node: the side taken of each marker on the way to it (nodes by
+    /// markers), and the rows of the leaves under it (nodes by rows).
+    pub fn branches(&self, markers: usize, rows: usize) -> (Array2<i8>, Array2<bool>) {
+        let mut paths = Array2::zeros((self.nodes(), markers));
+        let mut under = Array2::default((self.nodes(), rows));
+        for tree in &self.trees {
+            let sides = |at: usize, high: usize| [(at + 1, -1), (tree.start + high, 1)];
+            for at in tree.clone() {
+                if let Node::Cut { marker, high, .. } = self.nodes[at] {
+                    for (child, side) in sides(at, high) {
+                        let (path, mut own) = paths.multi_slice_mut((s![at, ..], s![child, ..]));
+                        own.assign(&path);
+                        own[marker] = side;
+                    }
+                }
+            }
+            for at in tree.clone().rev() {
+                match self.nodes[at] {
+                    Node::Leaf { row } => under[[at, row]] = true,
+                    Node::Cut { high, .. } => {
+                        for (child, _) in sides(at, high) {
+                            let (mut own, rows) =
+                                under.multi_slice_mut((s![at, ..], s![child, ..]));
+                            own |= &rows;
+                        }
+                    }
+                }
+            }
+        }
+        (paths, under)
+    }
+}
+
+/// Moves the cells that are `at` a cut to its low or its high side, which lie `steps` further on.
+#[inline(always)]
+fn divide<T: Copy + Into<f64>>(ends: &mut [u32], at: u32, steps: [u32; 2], values: &[T], cut: f64) {
+    for (end, &value) in ends.iter_mut().zip(values) {
+        let value: f64 = value.into();
+        let step = u32::from(value < cut) * steps[0] + u32::from(value >= cut) * steps[1];
+        *end += u32::from(*end == at) * step;
     }
 }
 

@@ -2,12 +2,17 @@
 //!
 //! Each marker's range is split into equal bins. [`TreePrior`] draws trees from a marker table, and
 //! [`Sampler`] moves their cuts as the paper does. [`Classifier`] averages [`Mixture`]s into each
-//! cell's probabilities, and tallies the cells for a step of the fit.
+//! cell's probabilities, and tallies the cells for a step of the fit. That starts from the
+//! [`Populations`] and the table's [`Agreement`], and places the cuts of its [`Branches`].
 
+mod agreement;
+mod centres;
 mod classify;
+mod cuts;
 mod forest;
 mod leaf;
 mod mixture;
+mod populations;
 mod prior;
 mod sampler;
 mod tally;
@@ -15,9 +20,13 @@ mod tally;
 mod tests;
 mod votes;
 
+pub use agreement::Agreement;
+pub use centres::centres;
 pub use classify::{Classifier, Limit, Sample, labels_of};
+pub use cuts::Branches;
 pub use forest::{Forest, Node};
 pub use mixture::{Mixture, Ramp, Scoring, Tolerance};
+pub use populations::{Populations, Splitting, histograms, valleys};
 pub use prior::{CutPrior, TreePrior};
 pub use sampler::{Draws, Sampler};
 pub use tally::Tally;
