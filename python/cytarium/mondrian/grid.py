@@ -39,8 +39,11 @@ class Grid:
 
     def places(self, cells: Floats, bins: int = BINS) -> Floats:
         """Return the place of each value (markers by cells), or the nearest end of the grid."""
-        places = self.place(cells, np.s_[:, None])
-        return np.asarray(places.clip(0, bins - 1, out=places), np.float32, order="C")
+        places = np.empty(cells.shape, np.float32)
+        # So many at a time stay in the cache.
+        for run in (np.s_[:, at : at + 2048] for at in range(0, cells.shape[1], 2048)):
+            places[run] = self.place(cells[run], np.s_[:, None])
+        return places.clip(0, bins - 1, out=places)
 
 
 def histograms(places: Floats, groups: Indices | None = None, count: int = 1) -> Doubles:

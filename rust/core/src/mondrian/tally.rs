@@ -3,7 +3,7 @@
 use std::ops::{AddAssign, Range};
 
 use fearless_simd::{dispatch, prelude::*};
-use ndarray::{Array2, Array4, Axis, s};
+use ndarray::{Array2, Array4, Axis};
 use rayon::prelude::*;
 
 use super::mixture::{Block, load, store, vectors, whole};
@@ -79,15 +79,21 @@ impl Classifier {
             histograms: Array4::zeros((mixtures, components, markers, self.bins.into())),
             scores: Array2::zeros((mixtures, ends.len())),
         };
-        for ((mixture, runs), part) in tasks.into_iter().zip(parts) {
-            for ((run, own), score) in runs.iter().zip(part.moments.rows()).zip(part.scores) {
-                let mut sums = tally.moments.slice_mut(s![mixture, run.sample, .., ..]);
-                add_to(sums.as_slice_mut(), own.as_slice().unwrap_or(&[]));
-                tally.scores[[mixture, run.sample]] += score;
+        let sums = (tally.moments.outer_iter_mut())
+            .zip(tally.histograms.outer_iter_mut())
+            .zip(tally.scores.outer_iter_mut())
+            .zip(parts.chunks(runs.len().div_ceil(share).max(1)));
+        let sums = sums.collect::<Vec<_>>().into_par_iter();
+        sums.for_each(|(((mut moments, mut counts), mut scores), parts)| {
+            for (runs, part) in runs.chunks(share).zip(parts) {
+                for ((run, own), score) in runs.iter().zip(part.moments.rows()).zip(&part.scores) {
+                    let mut sums = moments.index_axis_mut(Axis(0), run.sample);
+                    add_to(sums.as_slice_mut(), own.as_slice().unwrap_or(&[]));
+                    scores[run.sample] += score;
+                }
+                add_to(counts.as_slice_mut(), &part.counts);
             }
-            let mut counts = tally.histograms.index_axis_mut(Axis(0), mixture);
-            add_to(counts.as_slice_mut(), &part.counts);
-        }
+        });
         Ok(tally)
     }
 
