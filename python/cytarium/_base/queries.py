@@ -33,6 +33,11 @@ def in_memory(data: pl.LazyFrame) -> bool:
     return data.explain(optimized=False).startswith("DF ")
 
 
+def held_whole(data: pl.LazyFrame) -> pl.DataFrame:
+    """Collect a query whose every step fits in memory. Streaming would copy its columns."""
+    return data.collect(engine="in-memory")
+
+
 def with_long_batches(
     data: pl.LazyFrame,
     schema: pl.Schema,

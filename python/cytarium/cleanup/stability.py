@@ -12,6 +12,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cytarium import _core
 from cytarium._base.checks import listing
 from cytarium._base.groups import Doubles, Indices
 from cytarium.cleanup.channels import Channels
@@ -22,7 +23,6 @@ from cytarium.cleanup.gates import Decision, Events, Limit, Mask, gate_of
 # Hoeffding's bound on a chance stretch is exp(-E).
 _RULES = ((1, 0.0, 0.35, 14.0), (3, 0.0, 0.13, 14.0), (3, 0.4, 0.11, 6.0))
 _RATE_COST = 42.0
-_OCTILES = np.arange(1, 8) / 8
 _MOST_BINS, _SMALLEST_BIN, _BLOCKS = 400, 20, 20
 _FEWEST_TICKS = 20
 # A rate this many times above or below the usual is a fault, unless it lasts: that is a setting.
@@ -85,18 +85,16 @@ def in_order(time: np.ndarray) -> Indices:
 def _shifted(events: Events, watched: Sequence[str], bins: Indices) -> Mask:
     """Return whether each channel is shifted in each bin (bins x channels)."""
     count, size = bins.shape
-    under = np.empty((count, len(watched), len(_OCTILES)), np.float32)
-    for i, name in enumerate(watched):
-        values = events[name].take(bins)
-        few = np.sort(values[:, :: max(1, size // 10)], axis=None)
-        octiles = few[(_OCTILES * len(few)).astype(int)]
-        under[:, i] = (values <= octiles[:, None, None]).sum(axis=2, dtype=np.uint16).T
+    if not watched:
+        return np.zeros((count, 0), bool)
+    under = _core.under_octiles([events[name] for name in watched], bins.astype(np.uintp))
     blocks = np.array_split(under, min(_BLOCKS, count))
     excess = under - np.median([block.mean(axis=0) for block in blocks], axis=0)
-    excess = np.concatenate([excess, -excess], axis=2)
+    excess = np.concatenate([excess, -excess], axis=2, dtype=float).reshape(count, -1)
     shifted = np.zeros((count, len(watched)), bool)
     for fewest, share, tolerance, evidence in _RULES:
-        found = np.any(_best_stretches(excess - tolerance * size, evidence / 8 / tolerance), axis=2)
+        series = _core.best_stretches(excess - tolerance * size, evidence / 8 / tolerance)
+        found = np.any(series.reshape(*shifted.shape, -1), axis=2)
         shifted |= found & (np.sum(found, axis=1) >= max(fewest, share * len(watched)))[:, None]
     return shifted
 
@@ -112,28 +110,11 @@ def _off_rate(time: Doubles, size: int, count: int) -> tuple[Mask, Mask]:
     pace = np.log(np.sort(waits.reshape(count, size))[:, :-1].mean(axis=1))
     pace -= np.median(pace)
     gains = (np.stack([-pace, pace], axis=1) - np.log(_RATE_FOLD)) * size
-    surge, collapse = _best_stretches(gains, _RATE_COST).T
+    surge, collapse = _core.best_stretches(gains, _RATE_COST).T
     for found in (surge, collapse):
         for start, stop in _runs(found):
             found[start:stop] = stop - start <= _LONGEST_SURGE * count
     return surge, collapse
-
-
-def _best_stretches(gains: np.ndarray, cost: float) -> Mask:
-    """Return the stretches along the first axis with the greatest gain, less `cost` for each."""
-    # Few series have any stretch that repays its cost, and only those are searched.
-    sums, found = gains.cumsum(axis=0), np.zeros(gains.shape, bool)
-    hopeful = (sums - np.minimum.accumulate(np.minimum(sums, 0))).max(axis=0) > 0.99 * cost
-    if not hopeful.any():
-        return found
-    gains = gains[:, hopeful]
-    both = np.stack([gains, gains[::-1]], axis=1)
-    # How much better it is to be in a stretch than not, given the bins before, or those after.
-    lead = np.full_like(both, -cost)
-    for i in range(1, len(gains)):
-        np.maximum(np.minimum(lead[i - 1] + both[i - 1], 0), -cost, out=lead[i])
-    found[:, hopeful] = lead[:, 0] + gains + lead[::-1, 1] + cost > 0
-    return found
 
 
 def _runs(mask: Mask) -> list[list[int]]:

@@ -26,7 +26,7 @@ from cytarium.io import write_fcs
 from cytarium.plot.samples import Dots
 from cytarium.som.dissection import column_of
 from cytarium.som.selection import Selection
-from cytarium.study.parts import scan
+from cytarium.study.folder import scan
 
 _FIGURES = ("png", "svg", "pdf")
 _PLAIN: dict[str, Any] = {"parse_math": False, "fontsize": 8}

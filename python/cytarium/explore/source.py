@@ -22,9 +22,8 @@ from cytarium.som.dissection import Dissection
 from cytarium.som.model import Som
 from cytarium.stats import Design
 from cytarium.study.draws import ROW
-from cytarium.study.folder import ARTIFACTS, CELLS, MODEL, RECORD, TRAINING, digest, signature
+from cytarium.study.folder import ARTIFACTS, CELLS, MODEL, RECORD, TRAINING, digest, scan, signature
 from cytarium.study.model import Study, result_columns
-from cytarium.study.parts import scan
 
 Maps: TypeAlias = Som | Dissection | Study
 

@@ -15,6 +15,7 @@ from cytarium._base import sampling
 from cytarium._base.checks import listing
 from cytarium._base.groups import distinct
 from cytarium._base.names import unused
+from cytarium._base.queries import held_whole
 from cytarium.io import Cohort, CohortFile
 from cytarium.study.jobs import room_for, spread
 from cytarium.study.preprocessing import FILE_ROW, Preprocessing, naming_files
@@ -102,7 +103,7 @@ class Request:
             lazy = lazy.drop(ROW, strict=False).with_row_index(ROW).cast({ROW: pl.Int64})
             lazy = lazy if self.only is None else lazy.filter(self.only)
             lazy = lazy.select(by_name(checked, carried.names))
-            cells = lazy.collect() if file.events <= room_for(len(checked)) else lazy
+            cells = held_whole(lazy) if file.events <= room_for(len(checked)) else lazy
             if len(file.samples) == 1:
                 total = sampling.count_cells(cells)
                 pick: sampling.Picker = sampling.pick_rows(sampling.choose(total, self.quota, seed))

@@ -5,12 +5,13 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+import polars as pl
 from filelock import FileLock, Timeout
 
 from cytarium import __version__
@@ -225,3 +226,8 @@ def among(path: Path, sources: Iterable[object]) -> bool:
     """Whether any of `sources` is a path to the same file."""
     paths = (Path(source).expanduser() for source in sources if isinstance(source, str | Path))
     return path.exists() and any(other.exists() and other.samefile(path) for other in paths)
+
+
+def scan(paths: Sequence[Path]) -> pl.LazyFrame:
+    """Scan Parquet files whose paths may hold any character."""
+    return pl.scan_parquet(list(paths), glob=False, hive_partitioning=False)

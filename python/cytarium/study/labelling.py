@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from cytarium._base.queries import held_whole
 from cytarium._engine.choice import Workload, settled
 from cytarium.cleanup.model import ARTIFACT
 from cytarium.mondrian.joining import label_pairs
@@ -15,7 +16,7 @@ from cytarium.quality import count_uncovered
 from cytarium.study.doubts import Checks
 from cytarium.study.folder import ARTIFACTS, CELLS
 from cytarium.study.model import Study
-from cytarium.study.parts import Load, Part, path_of, write
+from cytarium.study.parts import Load, Part, path_of
 from cytarium.study.preprocessing import Preprocessing, naming_files
 from cytarium.study.splicing import SPLICED, Splicer, save_pieces
 from cytarium.study.summaries import LABELS, Tables, labels_of, sample_medians
@@ -46,7 +47,7 @@ class Labelling:
                     tables |= self._summed(tables, sums, part.whole)
                 pieces = {name: tables.pop(name) for name in SPLICED if name in tables}
                 for name, table in tables.items():
-                    write(table, path_of(draft, number, name))
+                    table.write_ipc(path_of(draft, number, name))
                 save_pieces(pieces, part, draft, number, self.splicer)
         if self.splicer:
             self.splicer.finished(part)
@@ -71,8 +72,8 @@ class Labelling:
         if study.gates:
             pieces = predict_summing(study.gates._predictor(None), cells, "sample", sums)
             types = pl.concat(pieces, rechunk=True)
-            embedded = embedded.collect().hstack(types.cast({pl.Enum: pl.String})).lazy()
-        tables[CELLS] = study._subdivided(embedded, device).collect()
+            embedded = held_whole(embedded).hstack(types.cast({pl.Enum: pl.String})).lazy()
+        tables[CELLS] = held_whole(study._subdivided(embedded, device))
         coded = tables[CELLS].with_columns(types["cell_type"]) if study.gates else tables[CELLS]
         tables[LABELS] = labels_of(coded, study, self.checks, self.samples)
         if artifacts is not None:

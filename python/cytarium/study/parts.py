@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 import polars as pl
 
@@ -23,8 +23,6 @@ from cytarium.study.jobs import require_shared, room_for
 _JOINED, _SPLIT, _UNSPLIT_EVENTS = 1 / 32, 1 / 8, 100_000
 # Beside its own columns, an event in memory has about this many of results.
 _RESULT_COLUMNS = 16
-# Streams buffer whole row groups, so each holds about this many values (8 MB).
-_ROW_GROUP_VALUES = 1 << 21
 
 Load = list[tuple[CohortFile, int, pl.DataFrame]]
 """As many events as fit in memory: for each of their files, the first row and a frame."""
@@ -125,12 +123,6 @@ def path_of(folder: Path, load: int, name: str) -> Path:
     return folder / f"{load:06}-{name}"
 
 
-def write(table: pl.DataFrame, file: Path | BinaryIO) -> None:
-    rows = max(_ROW_GROUP_VALUES // max(table.width, 1), 1024)
-    # Measured values shrink by a fifth at best, for twice the time to write and to read.
-    table.write_parquet(file, compression="uncompressed", row_group_size=rows)
-
-
 def saved(parts: Sequence[Part], name: str) -> list[Path]:
     """Return the files that the parts have saved under `name`, in the order of the input."""
     return [path for part in parts for path in sorted(part.path.glob(f"*-{name}"))]
@@ -138,9 +130,9 @@ def saved(parts: Sequence[Part], name: str) -> list[Path]:
 
 def gather(parts: Sequence[Part], name: str) -> pl.DataFrame:
     """Return one of the parts' tables, for all of them."""
-    return scan(paths).collect() if (paths := saved(parts, name)) else pl.DataFrame()
+    return scan_saved(parts, name).collect() if saved(parts, name) else pl.DataFrame()
 
 
-def scan(paths: Sequence[Path]) -> pl.LazyFrame:
-    """Scan Parquet files whose paths may hold any character."""
-    return pl.scan_parquet(list(paths), glob=False, hive_partitioning=False)
+def scan_saved(parts: Sequence[Part], name: str) -> pl.LazyFrame:
+    """Scan such a table, which some part must have."""
+    return pl.scan_ipc(saved(parts, name), glob=False, hive_partitioning=False)

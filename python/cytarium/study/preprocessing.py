@@ -11,6 +11,7 @@ import polars as pl
 from polars.selectors import by_name
 
 from cytarium._base.names import fold, unused
+from cytarium._base.queries import held_whole
 from cytarium._base.spreadsheets import TableLike
 from cytarium._base.verb import FrameT
 from cytarium.batches import BatchCorrection
@@ -114,7 +115,7 @@ class Preprocessing:
         The rest is what any clean-up removes: transformed, with its `file_row` and `artifact`.
         """
         if not self.cleanup:
-            return self._corrected(self.panel.apply(self._kept(events)).lazy()).collect(), None
+            return held_whole(self._corrected(self.panel.apply(self._kept(events)).lazy())), None
         own = {name: unused(name, events.schema) for name in (FILE_ROW, ARTIFACT)}
         kept = self._kept(events.with_row_index(own[FILE_ROW], first))
         flagged = self.panel.apply(kept.with_columns(self.cleanup.expr().alias(own[ARTIFACT])))
@@ -123,7 +124,7 @@ class Preprocessing:
         taken = {*flagged.schema, *self.renamed.values()}
         aside = {name: unused(f"input_{name}", taken) for name in own if own[name] != name}
         names = {**self.renamed, **aside, **{new: name for name, new in own.items()}}
-        return self._corrected(cells.lazy()).collect(), flagged.filter(~clean).rename(names)
+        return held_whole(self._corrected(cells.lazy())), flagged.filter(~clean).rename(names)
 
     def _corrected(self, cells: pl.LazyFrame) -> pl.LazyFrame:
         """Correct transformed cells, and make way for the results."""

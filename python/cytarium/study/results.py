@@ -6,9 +6,8 @@ from pathlib import Path
 
 import polars as pl
 
-from cytarium.study.folder import ARTIFACTS, CELLS, PICTURE, REPORT
+from cytarium.study.folder import ARTIFACTS, CELLS, PICTURE, REPORT, scan
 from cytarium.study.model import Study
-from cytarium.study.parts import scan
 
 
 @dataclass(frozen=True)

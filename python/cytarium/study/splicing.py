@@ -19,12 +19,14 @@ import polars as pl
 
 from cytarium import _core
 from cytarium._base.progress import progress
-from cytarium.study.folder import ARTIFACTS, CELLS
+from cytarium.study.folder import ARTIFACTS, CELLS, scan
 from cytarium.study.jobs import require_shared
-from cytarium.study.parts import Part, path_of, scan, write
+from cytarium.study.parts import Part, path_of
 
 SPLICED = (CELLS, ARTIFACTS)
 _EXTENTS, _BUFFER_BYTES, _POLL_SECONDS = "extents", 1 << 20, 0.05
+# Streams buffer whole row groups, so each holds about this many values (8 MB).
+_ROW_GROUP_VALUES = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class Splicer:
         if self._writing != part.path:
             self._take_turn(part)
         with _opened(part.path.parent / name, start := self._ends[name]) as file:
-            write(table, file)
+            _write(table, file)
             self._ends[name] = file.tell()
         return self._ends[name] - start
 
@@ -91,7 +93,7 @@ def save_pieces(
         if splicer:
             size = splicer.append(part, name, table)
         else:
-            write(table, own := path_of(draft, load, name))
+            _write(table, own := path_of(draft, load, name))
             size = own.stat().st_size
         extents.append((name, len(table), size))
     path_of(draft, load, _EXTENTS).write_text(json.dumps(extents))
@@ -155,6 +157,12 @@ class Spliced:
             follows = runs and runs[-1].stop == rows.start
             runs.append(range(runs.pop().start, rows.stop) if follows else rows)
         return pl.concat([self.cells.slice(run.start, len(run)) for run in runs])
+
+
+def _write(table: pl.DataFrame, file: Path | BinaryIO) -> None:
+    rows = max(_ROW_GROUP_VALUES // max(table.width, 1), 1024)
+    # Measured values shrink by a fifth at best, for twice the time to write and to read.
+    table.write_parquet(file, compression="uncompressed", row_group_size=rows)
 
 
 @contextmanager

@@ -7,13 +7,14 @@ import polars as pl
 from polars.selectors import Selector, by_name
 
 from cytarium._base.cells import Frame
+from cytarium._base.queries import held_whole
 from cytarium.mondrian.model import Mondrian
 from cytarium.stats import medians
 from cytarium.study import subpopulations
 from cytarium.study.doubts import Checks
 from cytarium.study.jobs import room_for
 from cytarium.study.model import Study
-from cytarium.study.parts import Part, saved, scan
+from cytarium.study.parts import Part, scan_saved
 from cytarium.study.splicing import Spliced
 
 Tables = dict[str, pl.DataFrame]
@@ -90,7 +91,7 @@ def jobs_for(
     # These jobs make no copy of their values, so they have room for twice as many.
     room = room_for(events // 2)
     step = room if (held := room >= _FEWEST_HELD) else max(room_for(events // _KEPT), _STREAMED)
-    labels = scan(saved(parts, LABELS)).select(by)
+    labels = scan_saved(parts, LABELS).select(by)
     job = partial(_summarise, summary, labels, spliced.cells_of(parts), held)
     return [partial(job, markers[at : at + step]) for at in range(0, len(markers), step)]
 
@@ -99,7 +100,7 @@ def _summarise(
     summary: Summary, labels: pl.LazyFrame, cells: pl.LazyFrame, held: bool, markers: Sequence[str]
 ) -> Tables:
     both = pl.concat([labels, cells.select(by_name(markers))], how="horizontal")
-    return summary(both.collect() if held else both, markers)
+    return summary(held_whole(both) if held else both, markers)
 
 
 def joined(results: Iterable[Tables]) -> Tables:

@@ -11,6 +11,7 @@ mod nodes;
 mod runtime;
 mod som;
 mod splice;
+mod stretches;
 mod summary;
 
 use pyo3::prelude::*;
@@ -43,6 +44,8 @@ mod _core {
     use crate::som::{Index, Projector, relocate, smooth_totals};
     #[pymodule_export]
     use crate::splice::splice_parquet;
+    #[pymodule_export]
+    use crate::stretches::{best_stretches, under_octiles};
     #[pymodule_export]
     use crate::summary::{
         HeldMedians, Medians, NearestCells, Tails, in_polygon, paint, rank_tests, rasterize, tally,

@@ -17,6 +17,7 @@ mod random;
 pub mod simd;
 pub mod som;
 pub mod splice;
+pub mod stretches;
 pub mod summary;
 #[cfg(test)]
 mod testing;
