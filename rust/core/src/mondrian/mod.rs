@@ -9,6 +9,8 @@ mod agreement;
 mod centres;
 mod classify;
 mod cuts;
+#[cfg(test)]
+mod fit_tests;
 mod forest;
 mod leaf;
 mod mixture;
