@@ -1,7 +1,8 @@
 """Every public feature, through every interface, at every size, beside its peer where it has one.
 
-The whole matrix takes over half an hour on two cores; the options pick a part of it. `--quick`
-takes a few minutes: 10 million cells of 32 markers at 24 x 24, with no peers and no commands.
+The whole matrix takes a quarter of an hour on two cores; the options pick a part of it. `--quick`
+takes a minute: 10 million cells of 32 markers at 24 x 24, with no peers and no commands.
+A large map gets fewer cells, so that cells times nodes stay within 10^10.
 A peer marked * ran on some of the cells only, and its time is scaled up to all of them.
 """
 
@@ -34,6 +35,16 @@ class Case:
     markers: list[str]
     array: np.ndarray
     folder: Path
+
+    @classmethod
+    def simulated(cls, cells, count, folder):
+        frame, markers = cy.datasets.simulate(cells, count), cy.datasets.marker_names(count)
+        frame.write_parquet(folder / "cells.parquet", compression="uncompressed")
+        return cls(frame, markers, frame.select(markers).to_numpy(order="c"), folder)
+
+    @property
+    def title(self):
+        return f"Milliseconds for {len(self.frame):,} cells of {len(self.markers)} markers"
 
     def forms(self, job, *, array=True, data=None):
         """Return `job` on a frame, a lazy frame and an array."""
@@ -191,16 +202,14 @@ def main():
     warnings.simplefilter("ignore")
     for cells in options.cells:
         for count in options.markers:
-            frame, markers = cy.datasets.simulate(cells, count), cy.datasets.marker_names(count)
             with tempfile.TemporaryDirectory() as folder:
-                case = Case(frame, markers, frame.select(markers).to_numpy(order="c"), Path(folder))
-                if not options.quick:
-                    frame.write_parquet(case.folder / "cells.parquet", compression="uncompressed")
-                title = f"Milliseconds for {cells:,} cells of {count} markers"
-                show(title, list(measure(other_jobs(case), options)))
-                for side in options.sides:
+                case = Case.simulated(cells, count, Path(folder))
+                show(case.title, list(measure(other_jobs(case), options)))
+                for side in sorted(options.sides):
+                    if len(case.frame) > (most := 10**10 // side**2):
+                        case = Case.simulated(most, count, Path(folder))
                     rows = list(measure(map_jobs(case, side), options))
-                    show(f"{title}, {side} x {side}", rows)
+                    show(f"{case.title}, {side} x {side}", rows)
 
 
 if __name__ == "__main__":
