@@ -60,7 +60,7 @@ def test_frames_lazy_frames_and_arrays_give_the_same_bits(verb, monkeypatch):
     assert_frame_equal(
         verb(cells.lazy(), names).collect(engine="streaming"), eager, check_exact=True
     )
-    monkeypatch.setattr("cytarium.transforms.columns._MANY_VALUES", 1000)
+    monkeypatch.setattr("cytarium._base.queries._MANY_VALUES", 1000)
     for query in (lambda x: x, lambda x: x.filter(pl.col("b") > 0.3).select("id", "b").head(9)):
         assert_frame_equal(
             query(verb(cells.lazy(), names)).collect(), query(eager), check_exact=True

@@ -36,6 +36,14 @@ def test_every_form_gives_the_same_frame(som, cells, embed, rows):
     assert_frame_equal(embed(som, chunked), som.embed(cells)[:rows], check_exact=True)
 
 
+def test_a_large_lazy_frame_in_memory_gives_the_same_frame(som, cells, monkeypatch):
+    monkeypatch.setattr("cytarium._base.queries._MANY_VALUES", 1000)
+    monkeypatch.setattr("cytarium._base.queries._LONG_VALUES", 16 * 7001)
+    lazy = som.embed(cells.lazy())
+    assert "MEMORY" in lazy.explain()
+    assert_frame_equal(lazy.collect(), som.embed(cells), check_exact=True)
+
+
 @pytest.mark.parametrize("order", ["c", "fortran"])
 def test_arrays_give_arrays(som, cells, order):
     array, want = cells.select(MARKERS).to_numpy(order=order), som.embed(cells)

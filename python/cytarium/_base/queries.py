@@ -17,6 +17,7 @@ _COUNTING = re.compile(
 )
 # The values in a long batch: 256 MB of float32.
 _LONG_VALUES = 1 << 26
+_MANY_VALUES = 1 << 25
 
 
 def known_length(data: pl.LazyFrame) -> int | None:
@@ -31,6 +32,11 @@ def known_length(data: pl.LazyFrame) -> int | None:
 def in_memory(data: pl.LazyFrame) -> bool:
     """Whether `data` is a frame in memory, with no step after it."""
     return data.explain(optimized=False).startswith("DF ")
+
+
+def large_in_memory(data: pl.LazyFrame, columns: int) -> bool:
+    """Whether long batches cost no memory, and calling back for short ones much time."""
+    return in_memory(data) and (known_length(data) or 0) * columns >= _MANY_VALUES
 
 
 def held_whole(data: pl.LazyFrame) -> pl.DataFrame:

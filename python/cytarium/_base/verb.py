@@ -11,7 +11,7 @@ from cytarium import _core
 from cytarium._base.cells import Cells, Floats, require_markers
 from cytarium._base.checks import listing, require_columns
 from cytarium._base.progress import progress
-from cytarium._base.queries import with_long_batches
+from cytarium._base.queries import large_in_memory, with_long_batches
 from cytarium._base.scale import Scale, ScaleTally
 
 FrameT = TypeVar("FrameT", pl.DataFrame, pl.LazyFrame)
@@ -40,7 +40,7 @@ class Verb:
     compute: Callable[[Cells, Batches], Outputs]
     also_reads: Sequence[str] = ()
     long_batches: bool = False
-    """Whether a lazy frame's cells are gathered by the million, as a GPU needs them."""
+    """Whether every lazy frame's cells are gathered by the million, as a GPU needs them."""
 
     def outputs(self, data: pl.DataFrame | NDArray[Any]) -> Outputs:
         """Run on all of an eager frame or an array."""
@@ -64,7 +64,7 @@ class Verb:
         require_markers(data, self.markers)
         result = self.expr(prefix).alias(owned[0])
         query = data.select(pl.selectors.by_name(kept), result).unnest(owned[0])
-        if not self.long_batches:
+        if not (self.long_batches or large_in_memory(data, len(self.markers))):
             return query
         stream = self._stream(prefix)
         writes = dict.fromkeys(owned, (*self.markers, *self.also_reads))

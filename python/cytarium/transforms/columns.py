@@ -8,14 +8,11 @@ import polars as pl
 from numpy.typing import DTypeLike, NDArray
 
 from cytarium._base.cells import Floats
-from cytarium._base.queries import in_memory, with_long_batches
-from cytarium._base.sampling import count_cells
+from cytarium._base.queries import large_in_memory, with_long_batches
 
 DataT = TypeVar("DataT", pl.DataFrame, pl.LazyFrame, NDArray[Any])
 # The largest block that the C allocator reuses. A block lives as long as any column in it.
 _BLOCK_BYTES = 31 << 20
-# A lazy frame in memory is taken in long batches if it has this many values.
-_MANY_VALUES = 1 << 25
 
 
 def as_series(values: Floats, original: pl.Series) -> pl.Series:
@@ -41,8 +38,7 @@ def quickest(
     writes: Mapping[str, Sequence[str]],
 ) -> pl.LazyFrame:
     """Return `query` of `data`, or the same by `eager`, which `writes` columns from others."""
-    # Calling back for each short batch would cost more than the work itself.
-    if in_memory(data) and count_cells(data) * len(writes) >= _MANY_VALUES:
+    if large_in_memory(data, len(writes)):
         return with_long_batches(data, query.collect_schema(), eager, writes)
     return query
 
