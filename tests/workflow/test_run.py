@@ -110,9 +110,9 @@ def test_a_large_cohort_gives_equal_numbers_from_each_sample(small, monkeypatch)
     monkeypatch.setattr(draws, "_CELLS", 2000)
     files, panel = cy.io.open_cohort(small.folder)
     preprocessing = pipeline.Preprocessing.of(files, panel, [], [])
-    request = draws.Request.of(files, ["CD3"], 0, draws.Carried())
+    request = draws.Request.of(files, ["CD3"], 0, draws.Carried(), None)
     drawn = draws.Drawn.of(files, preprocessing, request, None)
-    assert drawn.cells["sample"].value_counts()["count"].to_list() == [500] * 4
+    assert drawn.cells.collect()["sample"].value_counts()["count"].to_list() == [500] * 4
     assert drawn.total == 4000
 
 

@@ -5,6 +5,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate
+from pathlib import Path
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -17,7 +18,7 @@ from cytarium._base.groups import distinct
 from cytarium._base.names import unused
 from cytarium._base.queries import held_whole
 from cytarium.io import Cohort, CohortFile
-from cytarium.study.jobs import room_for, spread
+from cytarium.study.jobs import left_in, room_for, spread
 from cytarium.study.preprocessing import FILE_ROW, Preprocessing, naming_files
 from cytarium.transforms.curves import transformed
 
@@ -29,7 +30,7 @@ NEEDED_CELLS = 2000
 
 ROW = "cells_row"
 """The column of a draw that has each cell's row in the run's cells."""
-Draw: TypeAlias = tuple[pl.DataFrame, int]
+Draw: TypeAlias = tuple[pl.LazyFrame, int]
 """The cells drawn from one file, and the number that it has."""
 
 
@@ -77,14 +78,23 @@ class Request:
     quota: int
     seed: int
     carried: Carried
+    shared: Path | None
+    """A folder for the draws of workers, which then need not pass through the caller."""
     only: pl.Expr | None = None
 
     @classmethod
-    def of(cls, cohort: Cohort, markers: Sequence[str], seed: int, carried: Carried) -> Self:
+    def of(
+        cls,
+        cohort: Cohort,
+        markers: Sequence[str],
+        seed: int,
+        carried: Carried,
+        shared: Path | None,
+    ) -> Self:
         """Ask for all the cells of a small cohort, and otherwise the same number of each sample."""
         budget = min(_CELLS, _VALUES // len(markers))
         each = max(budget // len(cohort.samples), _CELLS_PER_SAMPLE)
-        return cls(markers, budget if cohort.events <= budget else each, seed, carried)
+        return cls(markers, budget if cohort.events <= budget else each, seed, carried, shared)
 
     def of_file(self, file: CohortFile) -> Self:
         """Leave out what concerns other files, before this goes to a worker."""
@@ -114,18 +124,19 @@ class Request:
                     sampling.pick_per_group(groups, self.quota, seed),
                 )
             if not total:
-                return pl.DataFrame(), 0
+                return pl.LazyFrame(), 0
             values, labels = sampling.draw(cells, checked, carried.names, pick)
         drawn = pl.DataFrame([*map(pl.Series, markers, values), *labels])
         curves = {name: t for name, t in preprocessing.panel.transforms.items() if name in markers}
-        return transformed(drawn, curves) if curves else drawn, total
+        drawn = transformed(drawn, curves) if curves else drawn
+        return left_in(self.shared, drawn) if self.shared else drawn.lazy(), total
 
 
 @dataclass(frozen=True)
 class Drawn:
     """The cells that a `Request` gives."""
 
-    cells: pl.DataFrame
+    cells: pl.LazyFrame
     total: int
     """The number of cells that there are to draw from."""
 
@@ -150,7 +161,7 @@ class Drawn:
             new = iter(spread("Sampling files", jobs, [file.events for file in left], executor))
             return [done.get(file.name) or next(new) for file in files]
 
-        def numbered(found: list[Draw]) -> list[pl.DataFrame]:
+        def numbered(found: list[Draw]) -> list[pl.LazyFrame]:
             parts = zip(found, starts, strict=True)
             return [own.with_columns(pl.col(ROW) + start) for (own, count), start in parts if count]
 
@@ -159,16 +170,18 @@ class Drawn:
         if not total:
             raise ValueError(_why_empty(cohort, preprocessing))
         cells = pl.concat(numbered(found))
-        scarce = [t for t in carried.needed if cells.select(t.sum()).item() < NEEDED_CELLS]
-        if scarce and len(cells) < total:
+        scarce = [
+            t for t in carried.needed if cells.select(t.sum()).collect().item() < NEEDED_CELLS
+        ]
+        if scarce and sampling.count_cells(cells) < total:
             wanted = pl.any_horizontal(scarce)
             again = replace(request, quota=max(request.quota, NEEDED_CELLS), only=wanted)
-            more = pl.concat([cells.clear(), *numbered(draw(again, {}))])
+            more = held_whole(pl.concat([cells.clear(), *numbered(draw(again, {}))]))
             # Any more would distort the frequencies that the fits learn.
             kinds = (np.flatnonzero(more.select(test).to_series()) for test in scarce)
             rows = [own[sampling.choose(len(own), NEEDED_CELLS, seed)] for own in kinds]
-            cells = pl.concat([cells.filter(~wanted), more[np.unique(np.concatenate(rows))]])
-            cells = cells.sort(ROW)
+            more = more[np.unique(np.concatenate(rows))]
+            cells = pl.concat([cells.filter(~wanted), more.lazy()]).sort(ROW)
         return cls(cells, total)
 
 

@@ -32,7 +32,7 @@ def cleaned(
     fitted, draws = steps.with_fits(cleanup, [fits for fits, _ in found]), dict[str, Draw]()
     for fits, drawn in found:
         alone = steps.with_fits(cleanup, [fits])
-        if all(alone.gates_of(sample) == fitted.gates_of(sample) for sample in alone.samples):
+        if all(alone.gates_of(sample) == fitted.gates_of(sample) for sample in fits[0]):
             draws |= drawn
     return fitted, draws
 

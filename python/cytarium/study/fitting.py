@@ -3,21 +3,28 @@
 import math
 from dataclasses import replace
 
+import polars as pl
+
 from cytarium._base import sampling
 from cytarium.mondrian.joining import cluster_types
 from cytarium.som.model import Som
 from cytarium.som.training_set import default_size
-from cytarium.study.draws import Drawn
 from cytarium.study.model import Study
 from cytarium.study.preprocessing import Preprocessing
 from cytarium.study.settings import FitSettings
 
 
-def fit(drawn: Drawn, preprocessing: Preprocessing, settings: FitSettings, device: str) -> Study:
-    """Train on equal numbers per sample. With a table, clusters are named by their types."""
-    cells, lineage, seed = drawn.cells, preprocessing.panel.lineage, settings.seed
+def fit(
+    cells: pl.DataFrame,
+    total: int,
+    preprocessing: Preprocessing,
+    settings: FitSettings,
+    device: str,
+) -> Study:
+    """Train on a draw of `total` cells. With a table, clusters are named by their types."""
+    lineage, seed = preprocessing.panel.lineage, settings.seed
     by = "sample" if cells["sample"].n_unique() > 1 else None
-    size = default_size(drawn.total, len(lineage), math.prod(settings.grid))
+    size = default_size(total, len(lineage), math.prod(settings.grid))
     som = Som.fit(cells, lineage, grid=settings.grid, seed=seed, device=device, by=by, cells=size)
     som = som.metacluster(settings.clusters or som.suggest_k())
     if settings.layout != "grid":

@@ -4,9 +4,12 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
+from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 from polars.selectors import by_name
 
 from cytarium._base.sampling import pick_rows, take_frame
@@ -14,7 +17,7 @@ from cytarium.mondrian.model import Mondrian
 from cytarium.mondrian.proportions import Sums, proportions_of
 from cytarium.study import summaries
 from cytarium.study.doubts import Checks, checked_counts
-from cytarium.study.jobs import linked, spread
+from cytarium.study.jobs import left_in, linked, spread
 from cytarium.study.model import Study
 from cytarium.study.parts import Part, gather, saved
 from cytarium.study.plan import Plan
@@ -36,7 +39,7 @@ class Gathered:
     counts: pl.DataFrame
     """The cells, and the `uncovered` ones, of each sample, cluster and type."""
     profiles: Tables
-    shown: pl.DataFrame
+    shown: pl.LazyFrame
     """All the cells of a small study, and otherwise an even draw."""
     _shared: Sequence[Tables]
     """The medians of the samples that lie in several parts."""
@@ -60,12 +63,12 @@ class Gathered:
         kinds: list[Sequence[Callable[[], Any]]] = [
             jobs_for(partial(summaries.profiles, study), parts, POPULATIONS),
             *(jobs_for(of_samples, own) for own in shared),
-            _draws(spliced.cells, int(counts["count"].sum()), wanted),
+            _draws(spliced.cells, int(counts["count"].sum()), wanted, plan.folder.staged),
         ]
         jobs = [job for kind in kinds for job in kind]
         results = iter(spread("Gathering cells", jobs, [1] * len(jobs), plan.executor))
         profiles, *medians, drawn = ([*islice(results, len(kind))] for kind in kinds)
-        shown = pl.concat(drawn, rechunk=True)
+        shown = pl.concat(drawn)
         return cls(
             parts, counts, summaries.joined(profiles), shown, [*map(summaries.joined, medians)]
         )
@@ -97,14 +100,20 @@ def added_up(parts: Sequence[Part], name: str) -> pl.DataFrame:
 
 
 def _draws(
-    cells: pl.LazyFrame, total: int, wanted: Collection[str]
-) -> list[Callable[[], pl.DataFrame]]:
+    cells: pl.LazyFrame, total: int, wanted: Collection[str], folder: Path
+) -> list[Callable[[], pl.LazyFrame]]:
     columns = [name for name in cells.collect_schema() if name in wanted]
     pick, step = (
         pick_rows(shown_rows(total, len(columns))),
         max(_DRAWN_FROM, total // _DRAWING_JOBS),
     )
     return [
-        partial(take_frame, cells.slice(start, step), columns, pick(range(step)))
+        partial(_left, cells.slice(start, step), columns, pick(range(step)), folder)
         for start in range(0, total, step)
     ]
+
+
+def _left(
+    cells: pl.LazyFrame, columns: Sequence[str], rows: NDArray[np.int64], folder: Path
+) -> pl.LazyFrame:
+    return left_in(folder, take_frame(cells, columns, rows))

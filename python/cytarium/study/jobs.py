@@ -19,6 +19,8 @@ from pathlib import Path
 from threading import Event, Lock
 from typing import Any, TypeVar
 
+import polars as pl
+
 from cytarium._base.processes import process_pool
 from cytarium._base.progress import progress, watcher
 from cytarium._base.runtime import FOREVER, forked, optional, release_memory, threads
@@ -69,10 +71,10 @@ def spread(
 
 def _on_threads(jobs: Sequence[Callable[[], T]]) -> Generator[tuple[int, T]]:
     """Run two jobs at once, so that kernels fill the cores while Python and the disk work."""
-    if (count := min(threads(), len(jobs), _MOST_AT_ONCE)) < 2:
+    if len(jobs) < 2:
         yield from enumerate(job() for job in jobs)
         return
-    stopped = Event()
+    count, stopped = min(threads(), _MOST_AT_ONCE), Event()
 
     def watch(*_: object) -> None:
         if stopped.is_set():
@@ -80,7 +82,11 @@ def _on_threads(jobs: Sequence[Callable[[], T]]) -> Generator[tuple[int, T]]:
 
     with ThreadPoolExecutor(count, initializer=partial(watcher.set, watch)) as pool:
         try:
-            yield from enumerate(pool.map(call, jobs, timeout=FOREVER))
+            if count > 1:
+                yield from enumerate(pool.map(call, jobs, timeout=FOREVER))
+            else:
+                # On the main thread, polars can turn Ctrl-C into a TypeError.
+                yield from enumerate(pool.submit(job).result(FOREVER) for job in jobs)
         finally:
             stopped.set()
 
@@ -117,6 +123,13 @@ def _run_saved(path: Path) -> Any:
     require_shared(path.parent)
     with path.open("rb") as file:
         return pickle.load(file)()
+
+
+def left_in(shared: Path, frame: pl.DataFrame) -> pl.LazyFrame:
+    """Write a frame to a `shared` folder. Its scan costs nothing to hand to another process."""
+    require_shared(shared)
+    frame.write_ipc(path := shared / f"{os.urandom(8).hex()}.arrow")
+    return pl.scan_ipc(path, glob=False, hive_partitioning=False)
 
 
 def require_shared(folder: Path) -> None:

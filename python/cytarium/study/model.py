@@ -1,9 +1,8 @@
 """The `Study` model: everything between a file and its labelled cells."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,6 +12,7 @@ from polars.selectors import by_name
 from cytarium._base.files import PathLike
 from cytarium._base.groups import distinct
 from cytarium._base.model import Model, State, load
+from cytarium._base.queries import held_whole
 from cytarium._base.spreadsheets import TableLike
 from cytarium.batches import BatchCorrection
 from cytarium.batches.design import batches_in
@@ -25,7 +25,7 @@ from cytarium.mondrian.model import Mondrian
 from cytarium.som.dissection import ROOT, Dissection, column_of
 from cytarium.som.model import Som
 from cytarium.som.selection import Selection
-from cytarium.study import cleaning
+from cytarium.study import cleaning, first_pass
 from cytarium.study.correcting import Batching
 from cytarium.study.draws import Carried, Drawn, Request
 from cytarium.study.export import write_gates
@@ -184,29 +184,33 @@ class Study(Model):
 
     def adapted(self, cohort: Cohort, executor: Executor | None = None) -> Self:
         """Return a study that covers the cohort's new samples and batches too."""
-        return self._adapting(cohort, executor)()
+        study, drawn = self._cleaned(cohort, executor, None)
+        return study if drawn is None else study._extended(cohort, drawn)
 
-    def _adapting(self, cohort: Cohort, executor: Executor | None) -> Callable[[], Self]:
-        """Clean the files and draw from them. Return the rest of `adapted`, as one job."""
-        study, batching, new = self, self._batching(cohort), self._new_samples(cohort)
-        if self.cleanup:
-            cleanup = cleaning.suited(self.cleanup, cohort, self.panel)
-            study = replace(self, cleanup=cleaning.fitted(cleanup, cohort, executor))
-        if not batching and not new:
-            return partial(replace, study)
+    def _cleaned(
+        self, cohort: Cohort, executor: Executor | None, shared: Path | None
+    ) -> tuple[Self, Drawn | None]:
+        """Adapt the clean-up. If the other models must adapt too, draw the cells for that."""
+        cleanup = self.cleanup and cleaning.suited(self.cleanup, cohort, self.panel)
+        if not (batching := self._batching(cohort)) and not self._new_samples(cohort):
+            return replace(
+                self, cleanup=cleanup and cleaning.fitted(cleanup, cohort, executor)
+            ), None
         markers = distinct(*(model.markers for model in (self.correction, self.gates) if model))
         batch = [self.correction.batch] if self.correction else []
         carried = (
             batching.carried if batching else Carried({n: by_name(n).as_expr() for n in batch})
         )
-        request = Request.of(cohort, markers, 0, carried)
-        cells = Drawn.of(cohort, study.preprocessing(cohort), request, executor).cells
-        return partial(study._extended, cohort, batching, new, cells)
+        request, study, done = Request.of(cohort, markers, 0, carried, shared), self, None
+        if cleanup:
+            preprocessing = self.preprocessing(cohort)
+            cleanup, done = first_pass.cleaned(cleanup, cohort, preprocessing, request, executor)
+            study = replace(self, cleanup=cleanup)
+        return study, Drawn.of(cohort, study.preprocessing(cohort), request, executor, done)
 
-    def _extended(
-        self, cohort: Cohort, batching: Batching | None, new: list[str], cells: pl.DataFrame
-    ) -> Self:
-        study = self
+    def _extended(self, cohort: Cohort, drawn: Drawn) -> Self:
+        study, cells = self, held_whole(drawn.cells)
+        batching, new = self._batching(cohort), self._new_samples(cohort)
         if self.correction:
             correction = batching.extend(self.correction, cells) if batching else self.correction
             study, cells = replace(study, correction=correction), correction.apply(cells)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import polars as pl
 
 from cytarium._base.groups import distinct
+from cytarium._base.queries import held_whole
 from cytarium.mondrian.joining import agreement_of
 from cytarium.study import cleaning
 from cytarium.study.diagnosing import Batches
@@ -19,7 +20,7 @@ from cytarium.study.log import Log, warnings_in
 from cytarium.study.model import Study
 from cytarium.study.parts import Part
 from cytarium.study.plan import Plan
-from cytarium.study.report.contents import Contents, for_drawing
+from cytarium.study.report.contents import Contents, for_drawing, levels_in
 from cytarium.study.review import review_gates
 from cytarium.study.splicing import Spliced, splice
 from cytarium.study.summaries import Tables
@@ -47,7 +48,7 @@ def gather_contents(
     drawable = for_drawing(spliced.cells, labels, plan.color)
     cells = spliced.cells.with_columns(drawable)
     shown = gathered.shown.with_columns(e for e in drawable if e.meta.output_name() in wanted)
-    label = next((name for name in labels if 1 < shown[name].n_unique() <= _MOST_LABELS), None)
+    label = next((name for name in labels if 1 < len(levels_in(shown, name)) <= _MOST_LABELS), None)
     color = plan.color or ("cell_type" if gates else label or "cluster")
     return gathered, Contents(
         study, cells, shown, gathered.total, comparison, label, color, plan.cohort
@@ -70,8 +71,8 @@ def analyse(
     plan: Plan, study: Study, gathered: Gathered, first: Tables, uncorrected: Path | None
 ) -> Analysed:
     """Make every table, after those that came `first`. `uncorrected` holds a draw of cells."""
-    shown, comparison = gathered.shown, plan.comparison
-    gates, tables = study.gates, first | tabulate(study, gathered, plan.samples, comparison)
+    shown, comparison = held_whole(gathered.shown).rechunk(), plan.comparison
+    gates, tables = study.gates, first | tabulate(study, gathered, shown, plan.samples, comparison)
     if study.correction:
         tables["batch_shifts"] = study.correction.shifts()
     if batches := _diagnose(plan, study, shown):

@@ -6,6 +6,7 @@ from concurrent.futures import Executor
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import polars as pl
@@ -95,6 +96,11 @@ class Plan:
         for note in notes:
             self.log.note(note)
         return result
+
+    @property
+    def shared(self) -> Path | None:
+        """A folder in which workers, if there are any, leave things for each other."""
+        return self.folder.staged if self.executor else None
 
     def require_design(self, present: pl.Series) -> None:
         """Check the design again, if some samples turn out to have no cells."""

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -13,6 +12,7 @@ from polars.selectors import by_name
 
 from cytarium import __version__
 from cytarium._base.groups import distinct
+from cytarium._base.queries import held_whole
 from cytarium._base.runtime import release_memory
 from cytarium._base.spreadsheets import write_table
 from cytarium.cleanup import Cleanup
@@ -77,14 +77,14 @@ def _fit(
     markers = distinct(markers, gating.table.markers if gating else None)
     for guide in (gating, batching):
         carried |= guide.carried if guide else Carried()
-    request, done = Request.of(cohort, markers, settings.seed, carried), None
+    request, done = Request.of(cohort, markers, settings.seed, carried, plan.shared), None
     if cleanup:
         cleanup, done = first_pass.cleaned(cleanup, cohort, preprocessing, request, plan.executor)
         preprocessing = replace(preprocessing, cleanup=cleanup)
         if not preprocessing.conditions:
             writer.start(pictures.of_few_samples(cleanup, cohort))
     drawn = Drawn.of(cohort, preprocessing, request, plan.executor, done)
-    plan.require_design(drawn.cells["sample"].unique())
+    plan.require_design(held_whole(drawn.cells.select(pl.col("sample").unique()))["sample"])
     aligning = f"a correction for {batching.batch!r}, then " if batching else ""
     plan.log.say(f"Fitting {aligning}the map{' and the gates' * bool(gating)}.")
     inputs = settings, preprocessing, drawn, markers, uncorrected, training
@@ -100,25 +100,26 @@ def _fit_drawn(
     uncorrected: Path,
     training: Path,
 ) -> Study:
-    gating, batching = settings.gating, settings.batching
+    gating, batching, cells = settings.gating, settings.batching, held_whole(drawn.cells)
     if gating:
-        gating.record(drawn.cells).write_parquet(training)
+        gating.record(cells).write_parquet(training)
     if batching:
-        correction = batching.fit(drawn.cells, markers, settings.seed)
-        shown = drawn.cells.select(by_name(markers), "sample")
+        correction = batching.fit(cells, markers, settings.seed)
+        shown = cells.select(by_name(markers), "sample")
         shown[shown_rows(*shown.shape)].write_ipc(uncorrected)
         preprocessing = replace(preprocessing, correction=correction)
-        drawn = replace(drawn, cells=correction.apply(drawn.cells))
-    return fitting.fit(drawn, preprocessing, settings, plan.device)
+        cells = correction.apply(cells)
+    return fitting.fit(cells, drawn.total, preprocessing, settings, plan.device)
 
 
 def adapt(plan: Plan, study: Study) -> Study:
     """Return a saved study that covers the plan's new samples and batches too."""
-    return plan.delegate(_call, study._adapting(plan.cohort, plan.executor))
+    study, drawn = study._cleaned(plan.cohort, plan.executor, plan.shared)
+    return study if drawn is None else plan.delegate(_extended, study, drawn)
 
 
-def _call(_: Plan, job: Callable[[], Study]) -> Study:
-    return job()
+def _extended(plan: Plan, study: Study, drawn: Drawn) -> Study:
+    return study._extended(plan.cohort, drawn)
 
 
 def finish(

@@ -17,7 +17,11 @@ _REPEATS = 5
 
 
 def tabulate(
-    study: Study, gathered: Gathered, samples: pl.DataFrame, comparison: Comparison | None
+    study: Study,
+    gathered: Gathered,
+    shown: pl.DataFrame,
+    samples: pl.DataFrame,
+    comparison: Comparison | None,
 ) -> Tables:
     """Return each table of the samples and the populations, under the name of its CSV file."""
     counts, gates = gathered.counts, study.gates
@@ -34,7 +38,7 @@ def tabulate(
         )
         for name, table in gathered.profiles.items()
     }
-    tables["clusters"] = _clusters(study, counts, gathered.shown, profiles["cluster"])
+    tables["clusters"] = _clusters(study, counts, shown, profiles["cluster"])
     shares = {"cluster": abundance(counts, "cluster", counts="count")}
     if gates:
         tables["cell_types"] = profiles["cell_type"]

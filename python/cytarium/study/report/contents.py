@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from cytarium._base.sampling import choose
+from cytarium._base.sampling import choose, count_cells
 from cytarium.io import Cohort
 from cytarium.study.diagnosing import Batches
 from cytarium.study.model import Study
@@ -31,6 +31,11 @@ def for_drawing(cells: pl.LazyFrame, labels: Collection[str], color: str | None)
     return found
 
 
+def levels_in(cells: pl.LazyFrame, column: str) -> pl.Series:
+    """Return the values that a column has."""
+    return cells.select(pl.selectors.by_name(column).unique()).collect().to_series()
+
+
 def shown_rows(total: int, columns: int) -> NDArray[np.int64]:
     """Return all the rows of a small study, and otherwise an even draw."""
     return choose(total, min(_SHOWN_CELLS, _SHOWN_VALUES // columns), 0)
@@ -42,7 +47,7 @@ class Contents:
 
     study: Study
     cells: pl.LazyFrame
-    shown: pl.DataFrame
+    shown: pl.LazyFrame
     """All the cells of a small study, and otherwise an even draw."""
     total: int
     comparison: Comparison | None
@@ -56,6 +61,10 @@ class Contents:
     """How the samples differ, in the values that were analysed."""
     uncorrected: Batches | None = None
     """The same before a correction that this run fitted."""
+
+    @cached_property
+    def shown_total(self) -> int:
+        return count_cells(self.shown)
 
     @property
     def populations(self) -> list[str]:

@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, NamedTuple
 
+import polars as pl
+
+from cytarium._base.queries import held_whole
 from cytarium.study.jobs import ALONE
 from cytarium.study.report.fonts import NO_FONT, fonts_with, lacking_characters
 
@@ -43,6 +46,8 @@ class Picture:
     options: dict[str, Any]
     remark: str = ""
     """What its caption must add, if it shows only some samples, markers or populations."""
+    streams: bool = False
+    """Whether its lazy frames stay lazy, as those of all cells must."""
 
     def draw_outside(self, process: int) -> Image | None:
         """Draw in a worker. One that is a thread of `process` leaves that to it."""
@@ -62,6 +67,10 @@ class Picture:
         gc.collect(1)
         return image
 
+    def _held(self, operand: Any) -> Any:
+        lazy = isinstance(operand, pl.LazyFrame) and not self.streams
+        return held_whole(operand).rechunk() if lazy else operand
+
     def _drawn(self) -> tuple[Image, set[int]]:
         """Return the image, and the characters that its fonts lack."""
         from matplotlib import rc_context
@@ -72,7 +81,7 @@ class Picture:
             warnings.simplefilter("ignore")
             warnings.simplefilter("always", UserWarning)
             function = getattr(import_module("cytarium.plot"), self.function)
-            figure = function(*self.operands, **self.options)
+            figure = function(*map(self._held, self.operands), **self.options)
             width, height = (round(100 * inches) for inches in figure.get_size_inches())
             png = _as_png(figure) if self.name == MAIN else b""
             svg = as_svg(figure)

@@ -9,13 +9,14 @@ import polars as pl
 from cytarium import quality
 from cytarium._base.groups import distinct
 from cytarium._base.names import unused
-from cytarium._base.sampling import choose
+from cytarium._base.sampling import choose, take_frame
+from cytarium._base.verb import FrameT
 from cytarium.batches import Diagnosis
 from cytarium.cleanup import Cleanup
 from cytarium.io import Cohort
 from cytarium.study.comparing import SIGNIFICANT
 from cytarium.study.diagnosing import Batches
-from cytarium.study.report.contents import Contents
+from cytarium.study.report.contents import Contents, levels_in
 from cytarium.study.report.drawing import MAIN, Picture
 from cytarium.study.report.findings import findings_of
 
@@ -30,6 +31,10 @@ _XY = ("embed_x", "embed_y")
 
 def _picture(name: str, function: str, *operands: Any, remark: str = "", **options: Any) -> Picture:
     return Picture(name, function, operands, options, remark)
+
+
+def _streamed(name: str, function: str, *operands: Any, **options: Any) -> Picture:
+    return replace(_picture(name, function, *operands, **options), streams=True)
 
 
 def _some(shown: Sized, among: Sized, noun: str, which: str) -> str:
@@ -60,12 +65,12 @@ def pictures(contents: Contents) -> list[Picture]:
 def of_cells(contents: Contents) -> Iterator[Picture]:
     """Yield the pictures that need no table, the slowest first."""
     shown, panel, color = contents.shown, contents.study.panel, contents.color
-    yield _picture(MAIN, "embedding", _columns(contents.cells, *_XY, color), color)
+    yield _streamed(MAIN, "embedding", _columns(contents.cells, *_XY, color), color)
     if gates := contents.study.gates:
         yield _picture("tree", "gating_tree", gates, _columns(shown, "sample", *gates.markers))
         typed = _columns(shown, *_XY, "cell_type", "cell_type_probability")
         yield _picture("uncertainty", "cell_types", typed)
-    if 1 < shown["sample"].n_unique() <= _MOST_SAMPLES:
+    if 1 < len(levels_in(shown, "sample")) <= _MOST_SAMPLES:
         yield _picture("samples", "densities", _columns(shown, *_XY, "sample"))
     for name, every in {"lineage": panel.lineage, "functional": panel.functional}.items():
         if some := every[:_MOST_MARKERS]:
@@ -89,10 +94,11 @@ def _of_map(contents: Contents) -> Iterator[Picture]:
     clusters = tables["clusters"].with_columns(_named_clusters(contents))
     yield _picture("heatmap", "heatmap", clusters, "cluster", mapped, counts="count")
 
-    drawn = shown[choose(len(shown), _RELIABILITY_CELLS, 0)]
+    columns = distinct(contents.labels, contents.populations)
+    drawn = take_frame(shown, [*_XY, *columns], choose(contents.shown_total, _RELIABILITY_CELLS, 0))
     scores = {
         column: quality.neighborhoods(drawn, column, coordinates=_XY, cells=2000)
-        for column in [*filter(None, [contents.labels]), *contents.populations]
+        for column in columns
         if drawn[column].count() > 1
     }
     if scores:
@@ -111,9 +117,9 @@ def _of_samples(
 ) -> Iterator[Picture]:
     events, gated = _events(cohort, names), cleanup.gates.drop_nulls("gate")
     if cleanup._channels.clocks:
-        yield _picture("time_traces", "time_traces", cleanup, events, samples=names, remark=remark)
+        yield _streamed("time_traces", "time_traces", cleanup, events, samples=names, remark=remark)
     if len(names) > 1 and set(gated.filter(pl.col("step") != "time")["sample"]) & set(names):
-        yield _picture(
+        yield _streamed(
             "cleanup_samples", "cleanup_overview", cleanup, events, samples=names, remark=remark
         )
 
@@ -137,7 +143,7 @@ def _of_cleanup(contents: Contents) -> Iterator[Picture]:
     if len(own := kept.join(gated, "sample", "semi").sort("rank")["sample"]):
         typical = own[(len(own) - 1) // 2]
         events = _events(contents.cohort, [typical])
-        yield _picture("cleanup_gates", "cleanup_gates", cleanup, events, sample=typical)
+        yield _streamed("cleanup_gates", "cleanup_gates", cleanup, events, sample=typical)
     remark = _some(names, kept, "samples", "those that lost the most")
     yield from _of_samples(cleanup, contents.cohort, names, remark)
     if (tests := tables.get("cleanup_tests")) is not None:
@@ -179,8 +185,8 @@ def _in_order(batches: Batches) -> Diagnosis:
 
 
 def _by_group(
-    contents: Contents, table: pl.DataFrame, tests: pl.DataFrame | None = None
-) -> tuple[pl.DataFrame, dict[str, Any]]:
+    contents: Contents, table: FrameT, tests: pl.DataFrame | None = None
+) -> tuple[FrameT, dict[str, Any]]:
     """Return a table and the options that draw it by group. An interaction crosses its factors."""
     if not (design := contents.comparison):
         return table, {}
@@ -189,10 +195,10 @@ def _by_group(
     if design.interaction is None:
         return table, options | ({} if tests is None else {"tests": tests})
     factors = [pl.selectors.by_name(n).cast(pl.String) for n in (design.interaction, design.group)]
-    name = unused(f"{design.interaction}, {design.group}", table.columns)
+    name = unused(f"{design.interaction}, {design.group}", table.collect_schema())
     table = table.with_columns(pl.concat_str(factors, separator=", ").alias(name))
     crossed = (f"{a}, {b}" for a in design.interaction_levels or () for b in design.levels or ())
-    present = set(table[name])
+    present = set(levels_in(table.lazy(), name))
     return table, options | {"group": name, "levels": [x for x in crossed if x in present]}
 
 
@@ -230,7 +236,7 @@ def _of_gates(contents: Contents) -> Iterator[Picture]:
     cells, options = _by_group(contents, shown.filter(pl.col("sample").is_in(names)))
     if options:
         del options["pair"]
-        present = set(cells[options["group"]].unique().cast(pl.String))
+        present = set(levels_in(cells, options["group"]).cast(pl.String))
         options["levels"] = [level for level in options["levels"] if level in present]
     cells = _columns(cells, *distinct("sample", gates.markers, options.get("group")))
     remark = _some(names, every, "samples", "any outlying ones, and the first of each group")
@@ -287,5 +293,5 @@ def _of_differences(contents: Contents, population: str) -> Iterator[Picture]:
             yield _picture(name, "medians", centres, population, markers, counts="count", **some)
     cells, options = _by_group(contents, contents.shown)
     group, levels = options["group"], options["levels"]
-    if len(levels) <= _MOST_LEVELS and set(levels) <= set(cells[group].unique().cast(pl.String)):
+    if len(levels) <= _MOST_LEVELS and set(levels) <= set(levels_in(cells, group).cast(pl.String)):
         yield _picture("groups", "densities", _columns(cells, *_XY, group), group, levels=levels)
