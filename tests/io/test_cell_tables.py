@@ -112,3 +112,14 @@ def test_a_table_that_is_replaced_after_it_was_opened_is_refused(tmp_path, suffi
     for query in (scan, cohort.scan().select("CD4").head(3), scan.select(pl.len())):
         with pytest.raises(ValueError, match="has changed"):
             query.collect(engine=engine)
+
+
+def test_a_long_parquet_file_is_probed_from_end_to_end(tmp_path, monkeypatch):
+    monkeypatch.setattr("cytarium.io.tables.cells._LONG", 1000)
+    numbered = cells(100_000).with_row_index("row")
+    file = open_cohort(write(numbered, tmp_path / "cells.parquet"))[0].files[0]
+    probe = file.probe(["row", "CD4"], 640)
+    rows = probe[:, 0].astype(int)
+    assert (len(rows), rows[0], rows[-1]) == (640, 0, 99_999)
+    assert 3000 < np.diff(rows).max() < 3300
+    assert np.array_equal(probe[:, 1], numbered["CD4"][rows])

@@ -62,6 +62,13 @@ class Source(ABC):
     def probe(self, names: Sequence[str], count: int) -> Floats:
         """Return about `count` events from all over the file, the same ones each time."""
 
+    def runs(self, count: int, most: int) -> list[range]:
+        """Return about `count` rows, as evenly spaced runs that cost little to read."""
+        runs = 1 if self.events <= count else min(most, count)
+        length = min(count, self.events) // runs
+        starts = np.linspace(0, self.events - length, runs).astype(int).tolist()
+        return [range(start, start + length) for start in starts]
+
     @contextmanager
     def unchanged(self) -> Iterator[None]:
         """Raise a ValueError if the file is not the one opened, once the block has read it."""

@@ -123,13 +123,11 @@ class FcsFile(Source):
         return replace(self, columns=columns, bands=bands, notes=(*self.notes, note))
 
     def probe(self, names: Sequence[str], count: int) -> NDArray[np.float32]:
-        runs = 1 if self.events <= count else _PROBE_RUNS
-        length = min(count, self.events) // runs
-        starts = np.linspace(0, self.events - length, runs).astype(int).tolist()
+        runs = self.runs(count, _PROBE_RUNS)
         if self.events * len(self.columns) > _SMALL_VALUES:
-            return np.concatenate([as_matrix(self.read(names, start, length)) for start in starts])
+            return np.concatenate([as_matrix(self.read(names, r.start, len(r))) for r in runs])
         whole = as_matrix(self.read(names, 0, self.events))
-        return np.concatenate([whole[start : start + length] for start in starts])
+        return np.concatenate([whole[run.start : run.stop] for run in runs])
 
     def read(
         self,

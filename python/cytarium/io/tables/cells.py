@@ -18,6 +18,9 @@ from cytarium.io.source import SAMPLE, Column, Source, as_matrix, column_names, 
 from cytarium.io.tables.delimited import scan_text
 from cytarium.transforms import compensate
 
+# A Parquet file of more events than this is probed in runs, of which each costs a row group.
+_LONG, _PROBE_RUNS = 1 << 23, 32
+
 
 @dataclass(frozen=True)
 class TableFile(Source):
@@ -75,8 +78,8 @@ class TableFile(Source):
 
     def named_samples(self, column: str) -> tuple[str, ...]:
         """Return the values of a column that gives each cell's sample."""
-        values = pl.selectors.by_name(column).cast(pl.String).unique(maintain_order=True)
-        if (found := self.select(values)).has_nulls():
+        values = pl.selectors.by_name(column).unique(maintain_order=True)
+        if (found := self.select(values.cast(pl.String))).has_nulls():
             raise ValueError(f"In {self.path}, some cells have no {column!r}. Give each cell one.")
         return tuple(found)
 
@@ -103,8 +106,12 @@ class TableFile(Source):
     def probe(self, names: Sequence[str], count: int) -> Floats:
         spread = pl.int_range(pl.len()) % max(self.events // count, 1) == 0
         with _naming(self.path):
-            chosen = self.scan().select(pl.selectors.by_name(names)).filter(spread)
-            return as_matrix(chosen.collect(engine="streaming"))
+            if self.events > _LONG and self.path.suffix.lower() in PARQUET_SUFFIXES:
+                queries = list(map(self.scan, self.runs(count, _PROBE_RUNS)))
+            else:
+                queries = [self.scan().filter(spread)]
+            chosen = (query.select(pl.selectors.by_name(names)) for query in queries)
+            return as_matrix(pl.concat(query.collect(engine="streaming") for query in chosen))
 
 
 @contextmanager
