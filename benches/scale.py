@@ -26,13 +26,14 @@ STEPS = {"Reading": "sample", "Fitting": "fit", "Placing": "label", "Writing": "
 
 
 def write_study(folder, cells):
-    """Write a file for each sample. Each repeats the cells of a cohort of at most 2 million."""
+    """Write a file for each sample. Past 2 million, the cells are drawn with replacement."""
     base = cy.datasets.simulate(min(cells, 2_000_000), patients=PATIENTS, raw=True)
     sheet = []
     for sample in base.partition_by("sample"):
         name, patient, condition = sample["sample", "patient", "condition"].row(0)
-        events = sample.select(cy.datasets.marker_names()).lazy()
-        cy.write_fcs(pl.concat([events] * (cells // len(base))), folder / f"{name}.fcs")
+        events, times = sample.select(cy.datasets.marker_names()), cells // len(base)
+        events = events.sample(fraction=times, with_replacement=times > 1, seed=0)
+        cy.write_fcs(events, folder / f"{name}.fcs")
         sheet.append({"file": name, "patient": patient, "condition": condition})
     pl.DataFrame(sheet).write_csv(folder / "samples.csv")
     cy.datasets.panel().write_csv(folder / "panel.csv")

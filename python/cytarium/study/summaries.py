@@ -1,5 +1,6 @@
 """Medians, which need all of a population's cells at once, and so cannot be added up from parts."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
@@ -51,9 +52,9 @@ def sample_medians(study: Study, checks: Checks, cells: Frame, markers: Sequence
         tables["cell_type"] = _of_types(cells, markers, ["sample"], gates)
         if compared := [name for name in markers if name in checks.markers]:
             tables["checked_medians"] = pl.concat(
-                _of_types(
-                    cells.with_columns(cell_type=check), compared, ["sample"], gates
-                ).insert_column(0, pl.lit(check).alias("check"))
+                _of_types(cells, compared, ["sample"], gates, check).insert_column(
+                    0, pl.lit(check).alias("check")
+                )
                 for check in checks.names
             )
     tables |= subpopulations.summarise(cells, study, markers)
@@ -69,14 +70,15 @@ def profiles(study: Study, cells: Frame, markers: Sequence[str]) -> Tables:
 
 
 def _of_types(
-    cells: Frame, markers: Sequence[str], by: Sequence[str], gates: Mondrian
+    cells: Frame, markers: Sequence[str], by: Sequence[str], gates: Mondrian, of: str = "cell_type"
 ) -> pl.DataFrame:
     """Return each type's medians. A parent's are of its subsets' cells too."""
+    parents = None
     if gates.parents:
-        present = cells.lazy().select(pl.col("cell_type").unique()).collect(engine="streaming")
-        if gates.parents.keys() & set(present.to_series()):
-            return medians(cells, markers, by=[*by, "cell_type"], parents=gates.parents)
-    return medians(cells, markers, by=[*by, "cell_type"])
+        present = cells.lazy().select(pl.col(of).unique()).collect(engine="streaming")
+        parents = gates.parents if gates.parents.keys() & set(present.to_series()) else None
+    # Renaming the cells' column instead would have polars copy them all, to align their chunks.
+    return medians(cells, markers, by=[*by, of], parents=parents).rename({of: "cell_type"})
 
 
 def jobs_for(
@@ -91,6 +93,7 @@ def jobs_for(
     # These jobs make no copy of their values, so they have room for twice as many.
     room = room_for(events // 2)
     step = room if (held := room >= _FEWEST_HELD) else max(room_for(events // _KEPT), _STREAMED)
+    step = math.ceil(len(markers) / math.ceil(len(markers) / step))
     labels = scan_saved(parts, LABELS).select(by)
     job = partial(_summarise, summary, labels, spliced.cells_of(parts), held)
     return [partial(job, markers[at : at + step]) for at in range(0, len(markers), step)]

@@ -12,8 +12,10 @@ use crate::simd::WIDE;
 
 /// So few values are selected from directly.
 const FEW: usize = 200;
-/// A draw this large gives a window of 3% of the values, which is narrow enough.
+/// A draw this large gives a window of 3% of the values. Of millions it takes one in `SPARSE`,
+/// since 3% of those would not fit in the next pass.
 const DRAW: usize = 1 << 14;
+const SPARSE: usize = 32;
 
 /// The values strictly between two ends.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -72,7 +74,7 @@ impl Median {
     /// Starts a pass with `room` for so many values, at least 16.
     pub fn open(&mut self, room: usize) {
         self.room = if room < self.wants() {
-            room.min(DRAW)
+            room.min(DRAW.max(self.wants() / SPARSE))
         } else {
             room
         };
